@@ -1,0 +1,183 @@
+"""Typed access to a YAML file, with errors that name the file, the line and the key.
+
+Values stay text until a reader asks for a type, so a PCI address never turns into a base-60
+number, and an alias is never expanded.
+"""
+
+from __future__ import annotations
+
+import difflib
+import math
+import re
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import NoReturn
+
+import yaml
+
+from cotenant.errors import InputError
+from cotenant.textfile import open_text
+
+MAX_CHARACTERS = 1 << 20
+_NULL = "tag:yaml.org,2002:null"
+
+
+def read_text(path: Path) -> str:
+    """Return the text of a YAML file of at most `MAX_CHARACTERS`."""
+    with open_text(path) as stream:
+        text = stream.read(MAX_CHARACTERS + 1)
+    if len(text) > MAX_CHARACTERS:
+        raise InputError(f"{path}: a scenario or gNB config may be 1 MiB at most")
+    return text
+
+
+def parse(text: str, source: str) -> Section:
+    """Parse ``text``, which came from the file ``source``."""
+    if tabbed := re.search(r"^ *\t[ \t]*[^\s#]", text, re.MULTILINE):  # its depth would be a guess
+        line = text.count("\n", 0, tabbed.start()) + 1
+        raise InputError(f"{source}:{line}: the line is indented with a tab; YAML needs spaces")
+    try:
+        # Real gNB configs have tabs before comments, which their own parser accepts and PyYAML does not.
+        documents = list(yaml.compose_all(re.sub("[\t\xa0]", " ", text), Loader=yaml.SafeLoader))
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise InputError(f"{source}:{line}: not valid YAML: {error.problem}") from None
+    except yaml.YAMLError as error:
+        raise InputError(f"{source}: not valid YAML: {' '.join(str(error).split())}") from None
+    except RecursionError:
+        raise InputError(f"{source}: the YAML is nested too deeply") from None
+    documents = [node for node in documents if node.tag != _NULL]
+    if not documents:
+        raise InputError(f"{source}: the file is empty")
+    if len(documents) > 1:
+        raise InputError(f"{source}:{documents[1].start_mark.line + 1}: expected one YAML document")
+    if not isinstance(documents[0], yaml.MappingNode):
+        raise InputError(f"{source}:1: expected `key: value` lines of a scenario or gNB config")
+    return Section(source, "", documents, 1)
+
+
+def _with_merged(layers: Sequence[yaml.Node]) -> list[yaml.Node]:
+    """Put the mappings that ``<<`` merges in behind the one that names them, each once."""
+    found: dict[int, yaml.Node] = {}
+    waiting = list(reversed(layers))
+    while waiting:
+        node = waiting.pop()
+        if id(node) in found or not isinstance(node, yaml.MappingNode):
+            continue
+        found[id(node)] = node
+        for key, value in node.value:
+            if key.value == "<<":
+                waiting += reversed(value.value) if isinstance(value, yaml.SequenceNode) else [value]
+    return list(found.values())
+
+
+class Section:
+    """A mapping, or several in layers of which the first wins. An absent section is empty."""
+
+    def __init__(self, source: str, path: str, layers: Sequence[yaml.Node], line: int) -> None:
+        self.source = source
+        self._path = path
+        self._layers = _with_merged(layers)
+        self._line = line
+
+    def __contains__(self, key: str) -> bool:
+        return bool(self._find(key))
+
+    def names(self) -> list[str]:
+        """Return the keys that are written here, with or without a value."""
+        keys = (key for layer in self._layers for key, _ in layer.value)
+        return [key.value for key in keys if isinstance(key, yaml.ScalarNode) and key.value != "<<"]
+
+    def over(self, base: Section) -> Section:
+        """Return this section, with ``base`` supplying the keys that it lacks."""
+        return Section(self.source, self._path, [*self._layers, *base._layers], self._line)
+
+    def fail(self, key: str, cause: str) -> NoReturn:
+        """Raise an `InputError` at ``key``, or at this section when the key is absent."""
+        keys = (name for layer in self._layers for name, _ in layer.value if name.value == key)
+        line = next((name.start_mark.line + 1 for name in keys), self._line)
+        raise InputError(f"{self.source}:{line}: {self._path}{key}: {cause}")
+
+    def allow_only(self, *known: str) -> None:
+        """Refuse any other key, suggesting the nearest."""
+        for key in self.names():
+            if key not in known:
+                near = difflib.get_close_matches(key.lower(), known, n=1)
+                hint = f"did you mean {near[0]}?" if near else f"the keys here are {', '.join(known)}"
+                self.fail(key, f"unknown key; {hint}")
+
+    def section(self, key: str) -> Section:
+        nodes = self._find(key)
+        if not all(isinstance(node, yaml.MappingNode) for node in nodes):
+            self.fail(key, "expected an indented block of `key: value` lines")
+        line = nodes[0].start_mark.line + 1 if nodes else self._line
+        return Section(self.source, f"{self._path}{key}.", nodes, line)
+
+    def sections(self, key: str) -> list[Section]:
+        """Return the mappings in the list at ``key``."""
+        items = self._items(key)
+        if not all(isinstance(item, yaml.MappingNode) or item.tag == _NULL for item in items):
+            self.fail(key, "expected a list of blocks of `key: value` lines")
+        return [
+            Section(self.source, f"{self._path}{key}[{index}].", [item], item.start_mark.line + 1)
+            for index, item in enumerate(items)
+        ]
+
+    def text(self, key: str, default: str) -> str:
+        nodes = self._find(key)
+        return self._scalar(key, nodes[0]) if nodes else default
+
+    def word(self, key: str, default: str, choices: Collection[str]) -> str:
+        value = self.text(key, default)
+        if value.lower() not in choices:
+            self.fail(key, f"must be one of {', '.join(choices)}, got {value[:40]!r}")
+        return value.lower()
+
+    def flag(self, key: str, default: bool) -> bool:
+        yes, no = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
+        return self.word(key, str(default), yes + no) in yes
+
+    def number(self, key: str, default: float, low: float, high: float) -> float:
+        text = self.text(key, repr(default))
+        try:
+            value = float(text)
+        except ValueError:
+            value = math.nan
+        if not low <= value <= high:
+            self.fail(key, f"must be a number from {low:g} to {high:g}, got {text[:40]!r}")
+        return value
+
+    def integer(self, key: str, default: int, choices: range | Collection[int]) -> int:
+        return self._integer(key, self.text(key, str(default)), choices)
+
+    def integers(self, key: str, default: Sequence[int], choices: range) -> tuple[int, ...]:
+        if key not in self:
+            return tuple(default)
+        return tuple(self._integer(key, self._scalar(key, item), choices) for item in self._items(key))
+
+    def _integer(self, key: str, text: str, choices: range | Collection[int]) -> int:
+        digits = re.fullmatch(r"([+-]?\d{1,18})(\.0*)?|(0[xX][0-9a-fA-F]{1,15})", text)
+        value = None if digits is None else int(digits[1]) if digits[1] else int(digits[3], 16)
+        if value is None or value not in choices:
+            if isinstance(choices, range):
+                self.fail(key, f"must be a whole number from {choices[0]} to {choices[-1]}, got {text[:40]!r}")
+            self.fail(key, f"must be one of {', '.join(map(str, choices))}, got {text[:40]!r}")
+        return value
+
+    def _scalar(self, key: str, node: yaml.Node) -> str:
+        if not isinstance(node, yaml.ScalarNode):
+            self.fail(key, "expected a single value, not a list or a block")
+        return str(node.value).strip()
+
+    def _items(self, key: str) -> list[yaml.Node]:
+        nodes = self._find(key)[:1]
+        return list(nodes[0].value) if nodes and isinstance(nodes[0], yaml.SequenceNode) else nodes
+
+    def _find(self, key: str) -> list[yaml.Node]:
+        found = []
+        for layer in self._layers:
+            pairs = [(name, value) for name, value in layer.value if name.value == key]
+            if len(pairs) > 1:
+                self.fail(key, f"given again on line {pairs[1][0].start_mark.line + 1}")
+            found += [value for _, value in pairs if value.tag != _NULL]
+        return found

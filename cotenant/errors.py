@@ -1,0 +1,25 @@
+"""Errors that the command line prints as one message, with no traceback."""
+
+
+class CotenantError(Exception):
+    """A run could not go on."""
+
+    exit_status = 1
+
+
+class InputError(CotenantError, ValueError):
+    """A file or an option is wrong. The message names the file, the place and the cause."""
+
+    exit_status = 2
+
+
+class UnavailableError(CotenantError, RuntimeError):
+    """This machine lacks something that the request needs."""
+
+    exit_status = 2
+
+
+class Interrupted(CotenantError):
+    """A signal came before there was anything to keep."""
+
+    exit_status = 130

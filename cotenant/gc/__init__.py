@@ -1,0 +1,1 @@
+"""Green-context partitions of the GPU."""

@@ -1,0 +1,42 @@
+"""Pairs of green contexts: the radio takes the first half of a split, and the co-tenant the rest.
+
+Two processes under MPS that make the same split get disjoint SMs. The radio's halves are nested.
+"""
+
+from typing import Literal
+
+from cotenant.errors import UnavailableError
+from cotenant.gpu.device import Gpu, Stream
+from cotenant.gpu.driver import CudaError, call, cu
+
+TIER_STEP = 8
+
+
+def create_halves(gpu: Gpu, side: Literal["radio", "cotenant"]) -> dict[int, Stream]:
+    """Create one side's half of every pair.
+
+    Returns
+    -------
+    dict
+        A stream for each tier, in rising order. A tier is the number of SMs that the driver
+        granted to the *radio's* half, which differs by card.
+    """
+    halves: dict[int, Stream] = {}
+    try:
+        whole = call(cu.cuDeviceGetDevResource, gpu.device, cu.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM)
+        for wanted in range(TIER_STEP, gpu.info.num_sms - TIER_STEP + 1, TIER_STEP):
+            groups, _, rest = call(cu.cuDevSmResourceSplitByCount, 1, whole, 0, wanted)
+            tier = int(groups[0].sm.smCount)
+            if tier in halves or not rest.sm.smCount:
+                continue
+            half = groups[0] if side == "radio" else rest
+            description = call(cu.cuDevResourceGenerateDesc, [half], 1)
+            flags = cu.CUgreenCtxCreate_flags.CU_GREEN_CTX_DEFAULT_STREAM
+            green = gpu.own(call(cu.cuGreenCtxCreate, description, gpu.device, flags), cu.cuGreenCtxDestroy)
+            stream = call(cu.cuGreenCtxStreamCreate, green, cu.CUstream_flags.CU_STREAM_NON_BLOCKING, 0)
+            halves[tier] = gpu.adopt_stream(stream, call(cu.cuCtxFromGreenCtx, green), int(half.sm.smCount))
+    except CudaError as error:
+        raise UnavailableError(f"{gpu.info.name} could not be split into green contexts: {error}") from None
+    if not halves:
+        raise UnavailableError(f"{gpu.info.name} has {gpu.info.num_sms} SMs; sharing needs {2 * TIER_STEP}")
+    return halves

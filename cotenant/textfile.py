@@ -1,0 +1,34 @@
+"""Open text files as people save them: gzipped or not, UTF-8 or UTF-16, with any line ending."""
+
+import codecs
+import gzip
+import io
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TextIO
+
+from cotenant.errors import InputError
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    """Stream ``path`` as text; a failure to read it becomes an `InputError`.
+
+    Bytes of a legacy code page are replaced: no field that we read is outside ASCII.
+    """
+    try:
+        with ExitStack() as stack:
+            raw: io.BufferedReader | gzip.GzipFile = stack.enter_context(path.open("rb"))
+            if raw.peek(2).startswith(b"\x1f\x8b"):
+                raw = stack.enter_context(gzip.GzipFile(fileobj=raw))
+            head = raw.peek(256)[:256]
+            is_utf16 = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+            if not is_utf16 and b"\0" in head:
+                raise InputError(f"{path}: this is a binary file, not text")
+            yield io.TextIOWrapper(raw, encoding="utf-16" if is_utf16 else "utf-8-sig", errors="replace")
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{path}: the gzip data is damaged or cut short ({error})") from None
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror or error}") from None

@@ -1,0 +1,140 @@
+"""What a latency-critical job provides to the scheduler."""
+
+from __future__ import annotations
+
+import importlib
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from cotenant.gpu.device import Gpu, Stream
+
+SLOT_HEADER = Path(__file__).parent / "slot.cuh"
+"""The CUDA header that declares ``Slot``, the first argument of a workload's kernels."""
+
+SLOT_DTYPE = np.dtype({"names": ["results", "holds"], "formats": ["<u8", "<u8"], "offsets": [0, 8], "itemsize": 48})
+"""``Slot`` as far as Python fills it in. The descriptor follows it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Kind:
+    """A unit of work with its own terms in the latency model, such as one shape of SRS.
+
+    Attributes
+    ----------
+    key : str
+        Names the unit in profiles. Units with equal keys cost the same.
+    max_count : int
+        The most that one slot holds.
+    """
+
+    key: str
+    max_count: int
+
+
+@dataclass(frozen=True, slots=True)
+class SlotWork:
+    """One slot's work.
+
+    Attributes
+    ----------
+    counts : tuple of int
+        Units of each of the workload's kinds: the sizer's features.
+    descriptor : uint32 array
+        What the kernels read. All zeros must mean no work.
+    note : object
+        Whatever the workload needs to check the results.
+    """
+
+    counts: tuple[int, ...]
+    descriptor: NDArray[np.uint32]
+    note: Any = None
+
+
+class Workload(ABC):
+    """A job that does a varying amount of work in each slot, on one fixed graph.
+
+    Attributes
+    ----------
+    slot_us : float
+        The period of the slot clock.
+    kinds : tuple of Kind
+    notice_slots : int or None
+        How far ahead all work is known. With None, only the lookahead is: any slot may then be
+        the worst one, and the scheduler keeps enough SMs for it.
+    descriptor_words, result_bytes : int
+        The most that one slot needs.
+    sources : tuple of Path
+        The CUDA files, which identify the kernel build in a profile.
+    """
+
+    slot_us: float
+    kinds: tuple[Kind, ...]
+    notice_slots: int | None
+    descriptor_words: int
+    result_bytes: int
+    sources: tuple[Path, ...]
+
+    @abstractmethod
+    def slots(self) -> Iterator[SlotWork]:
+        """Yield the work of slot 0, 1, 2... without end, the same on every call."""
+
+    @abstractmethod
+    def uniform(self, kind: int, count: int) -> Iterator[SlotWork]:
+        """Yield slots of ``count`` units of one kind, for calibration."""
+
+    @property
+    def worst_counts(self) -> tuple[int, ...]:
+        return tuple(kind.max_count for kind in self.kinds)
+
+    def usual_counts(self) -> Counter[tuple[int, ...]]:
+        """Return how often slots of each size occur, idle ones too, as far as configuration tells."""
+        return Counter([self.worst_counts])
+
+    @abstractmethod
+    def load(self, gpu: Gpu) -> None:
+        """Put the kernels and the input on ``gpu``, which owns them from then on."""
+
+    @abstractmethod
+    def enqueue(self, stream: Stream, slot: int) -> None:
+        """Launch one slot's kernels on ``stream``; ``slot`` is the device address of a ``Slot``.
+
+        The launches are captured once for each tier. A kernel calls ``end_critical_phase`` when
+        the slot no longer needs HBM; otherwise a hold lasts to the end of the slot.
+        """
+
+    def tune(self, gpu_time_us: Callable[[Iterator[SlotWork], int], float]) -> None:  # noqa: B027
+        """Adjust the work, given its median GPU time alone on a number of SMs. Optional."""
+
+    @abstractmethod
+    def compute(self, work: SlotWork, results: NDArray[np.uint8]) -> None:
+        """Write on the CPU what the kernels would write."""
+
+    @abstractmethod
+    def check(self, work: SlotWork, results: NDArray[np.uint8]) -> Counter[str]:
+        """Compare a slot's results with its input; the count under ``wrong`` fails a run."""
+
+    def failures(self, tally: Mapping[str, int]) -> list[str]:
+        """Say what is amiss in the sum of a run's checks."""
+        wrong = tally.get("wrong", 0)
+        return [f"{wrong} results were wrong"] if wrong else []
+
+
+@dataclass(frozen=True, slots=True)
+class WorkloadSpec:
+    """How any process builds a workload: a factory, as ``module:name``, and its JSON arguments."""
+
+    factory: str
+    arguments: dict[str, Any]
+
+    def build(self) -> Workload:
+        module, name = self.factory.split(":")
+        workload: Workload = getattr(importlib.import_module(module), name)(**self.arguments)
+        return workload
