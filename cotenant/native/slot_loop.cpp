@@ -1,0 +1,237 @@
+#include "slot_loop.h"
+
+#include <dlfcn.h>
+#include <time.h>
+
+#include <cstring>
+#include <limits>
+#include <stdexcept>
+#include <string>
+
+namespace cotenant {
+namespace {
+
+constexpr int64_t kSlotTimeoutNs = 10'000'000'000;
+constexpr int64_t kSleepMarginNs = 3'000'000;  // a sleep can overrun, so the last stretch is spun
+
+int64_t now_ns() {
+    timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * 1'000'000'000 + time.tv_nsec;
+}
+
+float microseconds(int64_t ns) { return float(double(ns) * 1e-3); }
+
+// A driver entry point, found at run time so that building needs no CUDA toolkit.
+template <class... Arguments>
+class DriverCall {
+public:
+    explicit DriverCall(const char* name) : name_(name) {
+        void* library = dlopen("libcuda.so.1", RTLD_NOW);
+        function_ = reinterpret_cast<int (*)(Arguments...)>(library ? dlsym(library, name) : nullptr);
+        if (!function_) throw std::runtime_error(std::string("the NVIDIA driver has no ") + name);
+    }
+    void operator()(Arguments... arguments) const {
+        if (const int status = function_(arguments...))
+            throw std::runtime_error(std::string(name_) + " failed with CUDA error " + std::to_string(status));
+    }
+
+private:
+    const char* name_;
+    int (*function_)(Arguments...);
+};
+
+struct Driver {
+    DriverCall<uintptr_t> set_context{"cuCtxSetCurrent"};
+    DriverCall<uintptr_t, uintptr_t> launch_graph{"cuGraphLaunch"};
+    DriverCall<uintptr_t, uint64_t, uint32_t, unsigned> write32{"cuStreamWriteValue32_v2"};
+    DriverCall<uintptr_t, uint64_t, uint64_t, unsigned> write64{"cuStreamWriteValue64_v2"};
+};
+
+const Driver& driver() {
+    static const Driver instance;
+    return instance;
+}
+
+}  // namespace
+
+SlotLoop::SlotLoop(Resources resources)
+    : resources_(std::move(resources)),
+      table_(*reinterpret_cast<Timetable*>(resources_.timetable)),
+      claim_(*reinterpret_cast<const Claim*>(resources_.claim)) {
+    driver();
+}
+
+Record& SlotLoop::record(int64_t slot) const {
+    return reinterpret_cast<Record*>(resources_.records)[slot % resources_.depth];
+}
+
+const uint32_t* SlotLoop::counts(int64_t slot) const {
+    return reinterpret_cast<const uint32_t*>(resources_.counts) + slot % resources_.depth * resources_.num_kinds;
+}
+
+// The largest tier of at most `sms`, or else the smallest.
+const Tier& SlotLoop::tier_within(int64_t sms) const {
+    const Tier* found = &resources_.tiers.front();
+    for (const Tier& tier : resources_.tiers)
+        if (tier.sms <= sms) found = &tier;
+    return *found;
+}
+
+int64_t SlotLoop::in_flight_tier() const {
+    int64_t tier = 0;
+    for (const Lane& lane : lanes_)
+        if (lane.busy) tier = std::max(tier, lane.tier);
+    return tier;
+}
+
+// A slot that Python fed too late was never planned, and stays kSkipped.
+bool SlotLoop::has_work(int64_t slot) const { return slot < planned_ && record(slot).status != kIdle; }
+
+void SlotLoop::plan(int64_t end, const Sizer* sizer) {
+    end = std::min(end, fed_.load(std::memory_order_acquire));
+    for (planned_ = std::max(planned_, next_); planned_ < end; ++planned_) {
+        Record& slot = record(planned_);
+        if (sizer && slot.status != kIdle) {
+            const Choice choice = sizer->choose(counts(planned_));
+            slot.planned_tier = uint32_t(choice.tier), slot.hold = choice.hold;
+        }
+        announce(table_, planned_, slot.planned_tier);
+    }
+}
+
+// Writes to the table that the gates read (hbm_guard/holds.py), and returns the hold's number.
+uint32_t SlotLoop::append_hold(int64_t start_ns, int64_t lease_ns, int64_t expected_ns) {
+    // No kernel releases a rest or the hold of a skipped slot, so the gates are told which they can pass over.
+    for (const int64_t now = now_ns(); last_expired_ != last_hold_; ++last_expired_)
+        if (hold_ends_ns_[(last_expired_ + 1) % kHoldRing] > now) break;
+    if (!++last_hold_) hold_ends_ns_[last_hold_++] = 0;  // 0 means none
+    hold_ends_ns_[last_hold_ % kHoldRing] = start_ns + lease_ns;
+    const uintptr_t stream = resources_.hold_stream, table = resources_.holds;
+    const uintptr_t entry = table + kHoldHeaderBytes + 16 * (last_hold_ % kHoldRing);
+    driver().write64(stream, entry, clock_.to_gpu(start_ns), 0);
+    driver().write64(stream, entry + 8, std::min(expected_ns, lease_ns) << 32 | lease_ns, 0);
+    driver().write64(stream, table + 8, uint64_t(last_expired_) << 32 | last_hold_, 0);
+    return last_hold_;
+}
+
+// Turns Record::hold into a number. A rest makes a slot's hold start earlier, or is a hold of its own.
+void SlotLoop::publish_holds(int64_t end, const Pace& pace, const Sizer* sizer) {
+    for (published_ = std::max(published_, next_); published_ < std::min(end, planned_); ++published_) {
+        Record& slot = record(published_);
+        const int64_t rest_ns = rest_ns_.load(std::memory_order_relaxed), early_ns = rest_ns + pace.drain_ns;
+        const int64_t start_ns = table_.epoch_ns + published_ * pace.slot_ns - early_ns;
+        if (slot.hold) {
+            const double critical_us = sizer ? sizer->critical.median_us(counts(published_), slot.planned_tier) : 0;
+            slot.hold = append_hold(start_ns, early_ns + pace.lease_ns, early_ns + int64_t(critical_us * 1000));
+        } else if (rest_ns) {
+            append_hold(start_ns, rest_ns, rest_ns);
+        }
+    }
+}
+
+void SlotLoop::launch(int index, int64_t slot, const Tier& tier, uint32_t hold, int64_t release_ns) {
+    const int64_t place = slot % resources_.depth, size = 4 * resources_.descriptor_words;
+    auto* mailbox = reinterpret_cast<Mailbox*>(resources_.mailboxes[index]);
+    *mailbox = {resources_.results + place * resources_.result_bytes, hold ? resources_.holds : 0, hold, ++sequence_, {}};
+    std::memcpy(mailbox + 1, reinterpret_cast<const char*>(resources_.descriptors) + place * size, size);
+    driver().launch_graph(tier.graphs[index], tier.stream);
+    lanes_[index] = {true, slot, tier.sms, release_ns, sequence_};
+}
+
+void SlotLoop::release(int64_t slot, int64_t release_ns, const Sizer* sizer) {
+    int lane = 0;
+    while (lane < kLanes && lanes_[lane].busy) ++lane;
+    if (lane == kLanes) return;  // the record stays kSkipped
+    Record& entry = record(slot);
+    const int64_t begin_ns = now_ns();
+    const Tier& tier = tier_within(take(table_, claim_, entry.planned_tier, in_flight_tier()));
+    launch(lane, slot, tier, entry.hold, release_ns);
+    entry.launch_us = microseconds(now_ns() - begin_ns);
+    entry.late_us = microseconds(begin_ns - release_ns);
+    entry.tier = uint32_t(tier.sms);
+    entry.claimed_tier = uint32_t(SharedMemory::load(claim_.tier));
+    if (sizer) entry.predicted_us = float(sizer->tail_us(counts(slot), {tier.sms, entry.hold != 0}));
+}
+
+// Records the slots that have finished, and returns whether any is still in flight.
+bool SlotLoop::collect() {
+    int64_t oldest = next_;
+    bool any_busy = false;
+    for (int index = 0; index < kLanes; ++index) {
+        Lane& lane = lanes_[index];
+        if (!lane.busy) continue;
+        const auto* stamps = reinterpret_cast<const Stamps*>(resources_.stamps[index]);
+        const bool finished = __atomic_load_n(&stamps->sequence, __ATOMIC_ACQUIRE) == lane.sequence;
+        const int64_t seen_ns = now_ns();
+        if (!finished) {
+            if (seen_ns - lane.release_ns > kSlotTimeoutNs)
+                throw std::runtime_error("slot " + std::to_string(lane.slot) + " did not finish within 10 s");
+            oldest = std::min(oldest, lane.slot), any_busy = true;
+            continue;
+        }
+        Record& entry = record(lane.slot);
+        entry.status = kDone;
+        entry.latency_us = microseconds(seen_ns - lane.release_ns);
+        entry.gpu_us = microseconds(stamps->end_ns - stamps->start_ns);
+        entry.critical_us = microseconds(stamps->critical_end_ns - stamps->start_ns);
+        clock_.add(seen_ns, stamps->end_ns);
+        lane.busy = false;
+        SharedMemory::store(table_.in_use, in_flight_tier());
+    }
+    if (oldest != done_.load(std::memory_order_relaxed)) done_.store(oldest, std::memory_order_release);
+    return any_busy;
+}
+
+double SlotLoop::measure_us(int64_t tier) {
+    driver().set_context(resources_.context);
+    launch(int(sequence_ % kLanes), 0, tier_within(take(table_, claim_, tier, 0)), 0, now_ns());
+    while (collect()) {
+    }
+    return record(0).gpu_us;
+}
+
+void SlotLoop::reset() {
+    next_ = planned_ = published_ = 0;
+    fed_ = 0, done_ = 0, rest_ns_ = 0, stop_ = std::numeric_limits<int64_t>::max();
+}
+
+void SlotLoop::run_slots(const Pace& pace, const Sizer* sizer) {
+    plan(pace.notice, sizer);
+    // The slots before 0 only look ahead.
+    for (int64_t slot = -pace.lookahead; slot < stop_.load(std::memory_order_acquire); ++slot) {
+        const int64_t release_ns = table_.epoch_ns + slot * pace.slot_ns;
+        for (int64_t left = 1; left > 0;) {
+            const bool busy = collect();
+            left = release_ns - now_ns();
+            if (!busy && left > kSleepMarginNs) {
+                const timespec nap{0, std::min<int64_t>(left - kSleepMarginNs, 100'000'000)};
+                nanosleep(&nap, nullptr);
+            }
+        }
+        if (slot >= 0) {
+            if (has_work(slot)) release(slot, release_ns, sizer);
+            SharedMemory::store(table_.next_slot, next_ = slot + 1);
+        }
+        plan(slot + 1 + pace.notice, sizer);
+        publish_holds(std::min(slot + 1 + pace.lookahead, stop_.load(std::memory_order_acquire)), pace, sizer);
+    }
+    while (collect()) {
+    }
+}
+
+void SlotLoop::run(const Pace& pace, const std::optional<Sizer>& sizer) {
+    driver().set_context(resources_.context);
+    // A gate that has just looked must look again before a hold that it could not yet see begins.
+    driver().write32(resources_.hold_stream, resources_.holds + 4, uint32_t(pace.lookahead * pace.slot_ns / 2), 0);
+    SharedMemory::store(table_.end_slot, 0);
+    SharedMemory::store(table_.next_slot, 0);
+    SharedMemory::store(table_.floor, pace.floor);
+    SharedMemory::store(table_.slot_ns, pace.slot_ns);
+    SharedMemory::store(table_.epoch_ns, now_ns() + pace.start_in_ns + pace.lookahead * pace.slot_ns);
+    run_slots(pace, sizer ? &*sizer : nullptr);
+    SharedMemory::store(table_.end_slot, 0);
+    SharedMemory::store(table_.floor, 0);
+}
+
+}  // namespace cotenant

@@ -1,0 +1,113 @@
+// The slot loop. Per slot it sizes, publishes, launches one prepared graph and records.
+// While it runs it never allocates, and never needs the GIL.
+#pragma once
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "clock_map.h"
+#include "sizer.h"
+#include "timetable.h"
+
+namespace cotenant {
+
+constexpr int kLanes = 3;  // slots that may be in flight
+constexpr uint32_t kHoldRing = 32;
+constexpr uint64_t kHoldHeaderBytes = 128;
+
+// Slot in slot.cuh. The descriptor follows it.
+struct Mailbox {
+    uint64_t results, released;
+    uint32_t hold, sequence;
+    uint64_t zeros[3];
+};
+
+// What the graph's last kernel writes, the sequence last (controller/bracket.cu).
+struct Stamps {
+    int64_t start_ns, critical_end_ns, end_ns;
+    uint32_t sequence;
+};
+
+enum Status : uint32_t { kIdle, kSkipped, kDone };
+
+// RECORD_DTYPE in controller/slots.py. Python sets the status to kIdle or kSkipped when it feeds a slot.
+struct Record {
+    uint32_t status, planned_tier, tier, hold, claimed_tier;
+    float predicted_us, latency_us, gpu_us, critical_us, late_us, launch_us;
+};
+
+struct Tier {
+    int64_t sms;
+    uintptr_t stream;
+    std::array<uintptr_t, kLanes> graphs;
+};
+
+// Addresses of what Python owns. The four rings are `depth` slots long.
+struct Resources {
+    uintptr_t context, hold_stream, holds, timetable, claim;
+    std::vector<Tier> tiers;  // in rising order
+    std::array<uintptr_t, kLanes> mailboxes, stamps;
+    uintptr_t records, counts, descriptors, results;
+    int64_t depth, num_kinds, descriptor_words, result_bytes;
+};
+
+struct Pace {
+    int64_t slot_ns;
+    int64_t lookahead;  // slots by which a hold is published early
+    int64_t notice;     // slots by which work is known, and its tier published
+    int64_t floor;
+    int64_t lease_ns, drain_ns;
+    int64_t start_in_ns;  // lets the co-tenant make room for the first slots
+};
+
+class SlotLoop {
+public:
+    explicit SlotLoop(Resources resources);
+
+    // Runs the slot in the ring's first place now, alone, and returns its GPU time.
+    double measure_us(int64_t tier);
+
+    void reset();
+    // With no sizer, each record comes with its planned_tier and hold.
+    void run(const Pace& pace, const std::optional<Sizer>& sizer);
+
+    // Any thread may call these during a run.
+    void feed(int64_t end) { fed_.store(end, std::memory_order_release); }
+    void stop_at(int64_t end) { stop_.store(end, std::memory_order_release); }
+    void set_rest(int64_t ns) { rest_ns_.store(ns, std::memory_order_relaxed); }  // held before every slot
+    int64_t done() const { return done_.load(std::memory_order_acquire); }
+
+private:
+    struct Lane {
+        bool busy = false;
+        int64_t slot = 0, tier = 0, release_ns = 0;
+        uint32_t sequence = 0;
+    };
+
+    Record& record(int64_t slot) const;
+    const uint32_t* counts(int64_t slot) const;
+    const Tier& tier_within(int64_t sms) const;
+    int64_t in_flight_tier() const;
+    bool has_work(int64_t slot) const;
+    void plan(int64_t end, const Sizer* sizer);
+    uint32_t append_hold(int64_t start_ns, int64_t lease_ns, int64_t expected_ns);
+    void publish_holds(int64_t end, const Pace& pace, const Sizer* sizer);
+    void release(int64_t slot, int64_t release_ns, const Sizer* sizer);
+    void launch(int lane, int64_t slot, const Tier& tier, uint32_t hold, int64_t release_ns);
+    bool collect();
+    void run_slots(const Pace& pace, const Sizer* sizer);
+
+    Resources resources_;
+    Timetable& table_;
+    const Claim& claim_;
+    ClockMap clock_;
+    std::array<Lane, kLanes> lanes_{};
+    uint32_t sequence_ = 0, last_hold_ = 0, last_expired_ = 0;
+    std::array<int64_t, kHoldRing> hold_ends_ns_{};
+    int64_t next_ = 0, planned_ = 0, published_ = 0;
+    std::atomic<int64_t> fed_{0}, stop_{0}, done_{0}, rest_ns_{0};
+};
+
+}  // namespace cotenant
