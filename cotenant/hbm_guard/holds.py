@@ -1,0 +1,99 @@
+"""The table of holds in device memory, and the gate that reads it.
+
+========  ===  ===========================================================================
+offset    u32
+========  ===  ===========================================================================
+0         1    the last hold released; only radio kernels raise it
+4         1    how long a gate may trust an answer, in ns: less than one lookahead
+8         1    the last hold published
+12        1    a hold up to which all leases have run out
+128+16 i  4    hold ``i`` modulo the ring: its start on the GPU's clock (64 bits), then its
+               lease and its expected length in ns
+========  ===  ===========================================================================
+"""
+
+import numpy as np
+
+from cotenant._native import HOLD_HEADER_BYTES, HOLD_RING
+
+TABLE_SYMBOL = "cotenant_holds"
+"""The module's pointer to the table. While it is null, gates stay open."""
+
+MAX_WAIT_NS = 4_000_000
+"""No visit to a gate lasts longer, whatever the table says."""
+
+_HOLD_DTYPE = np.dtype([("start_ns", "<u8"), ("lease_ns", "<u4"), ("expected_ns", "<u4")])
+TABLE_DTYPE = np.dtype(
+    {
+        "names": ["released", "trust_ns", "published", "expired", "holds"],
+        "formats": ["<u4"] * 4 + [(_HOLD_DTYPE, HOLD_RING)],
+        "offsets": [0, 4, 8, 12, HOLD_HEADER_BYTES],
+    }
+)
+
+DECLARATION = f"\n.visible .const .align 8 .u64 {TABLE_SYMBOL};\n"
+
+PROLOGUE = """
+\t.reg .b64 %cotenant_due;
+\tmov.u64 %cotenant_due, 0;
+"""
+
+# Until %cotenant_due, a gate only reads the clock. The threads that enter together leave together,
+# so it is safe in divergent code and before aligned instructions. Waiting threads poll seldom until
+# the hold's expected end, because they all read one L2 line, which the radio's traffic passes too.
+GATE = f"""
+\t{{
+\t.reg .pred %p;
+\t.reg .b32 %lanes, %released, %last, %trust, %open, %word, %lease, %expected;
+\t.reg .b64 %now, %table, %limit, %entry, %start, %lengths;
+\tmov.u64 %now, %globaltimer;
+\tactivemask.b32 %lanes;
+\tsetp.ge.u64 %p, %now, %cotenant_due;
+\tvote.sync.any.pred %p, %p, %lanes;
+\t@!%p bra.uni COTENANT_GO;
+\tld.const.u64 %table, [{TABLE_SYMBOL}];
+\tmov.u64 %cotenant_due, -1;
+\tsetp.eq.u64 %p, %table, 0;
+\t@%p bra.uni COTENANT_GO;
+\tadd.u64 %limit, %now, {MAX_WAIT_NS};
+COTENANT_POLL:
+\t.pragma "nounroll";
+\tld.relaxed.gpu.global.v4.u32 {{%released, %trust, %last, %word}}, [%table];
+\tmov.u64 %now, %globaltimer;
+\tcvt.u64.u32 %cotenant_due, %trust;
+\tadd.u64 %cotenant_due, %cotenant_due, %now;
+\tsetp.ge.u64 %p, %now, %limit;
+\t@%p bra COTENANT_DONE;
+\tsub.s32 %open, %last, %released;
+\tsub.s32 %word, %last, %word;
+\tmin.s32 %open, %open, %word;
+\tmin.s32 %open, %open, {HOLD_RING};
+COTENANT_NEXT:
+\t.pragma "nounroll";
+\tsetp.le.s32 %p, %open, 0;
+\t@%p bra COTENANT_DONE;
+\tsub.s32 %open, %open, 1;
+\tsub.s32 %word, %last, %open;
+\tand.b32 %word, %word, {HOLD_RING - 1};
+\tmad.wide.u32 %entry, %word, 16, %table;
+\tld.relaxed.gpu.global.v2.u64 {{%start, %lengths}}, [%entry+{HOLD_HEADER_BYTES}];
+\tsetp.lt.u64 %p, %now, %start;
+\t@%p min.u64 %cotenant_due, %cotenant_due, %start;
+\t@%p bra COTENANT_DONE;
+\tsub.u64 %start, %now, %start;
+\tmin.u64 %start, %start, 0x7FFFFFFF;
+\tcvt.u32.u64 %word, %start;
+\tmov.b64 {{%lease, %expected}}, %lengths;
+\tsetp.ge.u32 %p, %word, %lease;
+\t@%p bra COTENANT_NEXT;
+\tsub.s32 %word, %expected, %word;
+\tshr.s32 %word, %word, 2;
+\tmax.s32 %word, %word, 1000;
+\tmin.s32 %word, %word, 16000;
+\tnanosleep.u32 %word;
+\tbra COTENANT_POLL;
+COTENANT_DONE:
+\tbar.warp.sync %lanes;
+COTENANT_GO:
+\t}}
+"""

@@ -1,0 +1,195 @@
+"""Parse PTX into functions and statements.
+
+Statements remember where they lie in the text. A rewrite inserts at those places, and so leaves
+every other byte as it was.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, NoReturn
+
+from cotenant.errors import InputError
+
+_TOKEN = re.compile(
+    r"""(?P<skip>\s+|//[^\n]*|/\*.*?\*/|\#[^\n]*)
+      | (?P<text>"(?:[^"\\\n]|\\.)*" | (?:[\w$%.]|::)+ | (?!/\*)[^"])
+      | (?P<open>.)""",
+    re.VERBOSE | re.DOTALL,
+)
+_ENDS_WITH_LINE = {".version", ".target", ".address_size", ".file", ".loc"}
+
+
+class PtxError(InputError):
+    """The text is not well-formed PTX."""
+
+
+class _Token(NamedTuple):
+    text: str
+    start: int
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.text)
+
+
+@dataclass(frozen=True, slots=True)
+class Statement:
+    """A label, a directive or an instruction, at ``text[start:end]``.
+
+    Attributes
+    ----------
+    name : str
+        The label, the directive with its dot, or the opcode with its modifiers.
+    operands : tuple of str
+        The tokens that follow the name, punctuation included.
+    scope : tuple of int
+        The enclosing ``{ }`` blocks inside the function, outermost first, each by its position.
+    """
+
+    kind: Literal["label", "directive", "instruction"]
+    name: str
+    start: int
+    end: int
+    scope: tuple[int, ...]
+    operands: tuple[str, ...] = ()
+    is_predicated: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Function:
+    """A kernel or a device function. ``body_start`` lies just behind its opening brace."""
+
+    name: str
+    is_kernel: bool
+    body_start: int
+    statements: list[Statement]
+
+
+@dataclass(slots=True)
+class Module:
+    """A PTX file. ``header_end`` lies behind its version, target and address size."""
+
+    text: str
+    source: str
+    header: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    header_end: int = 0
+    functions: list[Function] = field(default_factory=list)
+
+    def fail(self, position: int, cause: str) -> NoReturn:
+        line = self.text.count("\n", 0, position) + 1
+        raise PtxError(f"{self.source}:{line}: {cause}")
+
+
+class _Parser:
+    def __init__(self, module: Module) -> None:
+        self._module = module
+        self._tokens: list[_Token] = []
+        self._next = 0
+        for match in _TOKEN.finditer(module.text):
+            if match.lastgroup == "open":
+                module.fail(match.start(), "a comment or a string is not closed")
+            if match.lastgroup == "text":
+                self._tokens.append(_Token(match.group(), match.start()))
+
+    def _peek(self) -> str:
+        return self._tokens[self._next].text if self._next < len(self._tokens) else ""
+
+    def _take(self, expected: str) -> _Token:
+        if self._next == len(self._tokens):
+            self._module.fail(len(self._module.text.rstrip()), f"the file ends where {expected} should be")
+        self._next += 1
+        return self._tokens[self._next - 1]
+
+    def _rest_of_line(self, first: _Token) -> list[_Token]:
+        line_end = self._module.text.find("\n", first.end)
+        tokens = [first]
+        while self._peek() and (line_end < 0 or self._tokens[self._next].start < line_end):
+            if self._peek().startswith(".") or self._peek() == "}":  # another statement shares the line
+                break
+            tokens.append(self._take("an operand"))
+        return tokens
+
+    def _through(self, closing: str) -> list[_Token]:
+        """Take tokens up to ``closing``, passing over vector operands and initialisers."""
+        tokens, depth = [], 0
+        while True:
+            tokens.append(token := self._take(f"`{closing}`"))
+            if token.text == closing and not depth:
+                return tokens
+            depth += (token.text == "{") - (token.text == "}")
+            if depth < 0:
+                self._module.fail(token.start, f"expected `{closing}` before `}}`")
+
+    def parse(self) -> None:
+        module = self._module
+        if self._peek() != ".version":
+            module.fail(0, "PTX starts with a .version directive")
+        while self._peek():
+            first = self._take("a directive")
+            if first.text not in _ENDS_WITH_LINE:
+                self._declaration(first)
+            elif (line := self._rest_of_line(first))[0].text not in (".file", ".loc"):
+                module.header[first.text] = tuple(token.text for token in line[1:])
+                module.header_end = line[-1].end
+
+    def _declaration(self, token: _Token) -> None:
+        """Read one top-level declaration: a variable, a prototype, a debug section or a function."""
+        if not token.text.startswith("."):
+            self._module.fail(token.start, f"expected a directive, got `{token.text[:40]}`")
+        kind, name, parentheses = "", "", 0
+        while token.text != ";":
+            if token.text == "=" or (token.text == ".pragma" and kind):
+                self._through(";")
+                if not kind:
+                    return
+            elif token.text == "{":
+                if name:
+                    self._module.functions.append(Function(name, kind == ".entry", token.end, self._body()))
+                else:
+                    self._through("}")
+                return
+            elif token.text in (".entry", ".func"):
+                kind = token.text
+            elif token.text in "()":
+                parentheses += 1 if token.text == "(" else -1
+            elif kind and not name and not parentheses and not token.text.startswith("."):
+                name = token.text
+            token = self._take("`;` or `{`")
+
+    def _body(self) -> list[Statement]:
+        statements: list[Statement] = []
+        scope: tuple[int, ...] = ()
+        while True:
+            first = self._take("`}`")
+            if first.text == "{":
+                scope = (*scope, first.start)
+            elif first.text == "}":
+                if not scope:
+                    return statements
+                scope = scope[:-1]
+            elif self._peek() == ":":
+                statements.append(Statement("label", first.text, first.start, self._take("`:`").end, scope))
+            elif first.text != ";":
+                statements.append(self._statement(first, scope))
+
+    def _statement(self, first: _Token, scope: tuple[int, ...]) -> Statement:
+        tokens = self._rest_of_line(first) if first.text in _ENDS_WITH_LINE else [first, *self._through(";")]
+        words = [token.text for token in tokens if token.text != ";"]
+        if is_predicated := words[0] == "@":
+            words = words[3:] if words[1:2] == ["!"] else words[2:]
+        if not words or not (words[0][0].isalpha() or words[0][0] == "."):
+            self._module.fail(first.start, "expected an instruction")
+        kind: Literal["directive", "instruction"] = "directive" if words[0][0] == "." else "instruction"
+        name, operands = words[0], words[1:]
+        while kind == "instruction" and operands and operands[0].startswith("."):  # `ld .global .f32`
+            name += operands.pop(0)
+        return Statement(kind, name, first.start, tokens[-1].end, scope, tuple(operands), is_predicated)
+
+
+def parse(text: str, source: str = "<ptx>") -> Module:
+    """Parse ``text``; ``source`` names it in errors."""
+    module = Module(text, source)
+    _Parser(module).parse()
+    return module
