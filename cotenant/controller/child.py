@@ -1,0 +1,83 @@
+"""The supervisor's handle on the radio's process or the co-tenant's."""
+
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Collection, Mapping
+from typing import Any, NoReturn
+
+from cotenant.controller.channel import Channel, ChannelClosed, Message
+from cotenant.controller.mps import Mps
+from cotenant.errors import CotenantError
+
+REPLY_TIMEOUT_S = 300.0
+DRAIN_TIMEOUT_S = 45.0
+
+# Without more connections, streams of different partitions share a hardware queue and wait for each other.
+_ENVIRONMENT = {"CUDA_DEVICE_MAX_CONNECTIONS": "32", "OPENBLAS_NUM_THREADS": "1"}
+
+
+class Child:
+    """Runs ``module``, which calls `channel.serve`, as a client of ``mps`` or else outside it."""
+
+    def __init__(self, name: str, module: str, mps: Mps | None, files: Collection[int], cores: Collection[int]) -> None:
+        self._name, self._mps = name, mps
+        environment: Mapping[str, str] = {**mps.environment, **_ENVIRONMENT} if mps else os.environ
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", module, str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                env=environment,
+                pass_fds=[theirs.fileno(), *files],
+                process_group=0,  # Ctrl-C goes to the supervisor alone
+            )
+        os.sched_setaffinity(self._process.pid, cores)
+        self._channel = Channel(ours)
+        self.pid = self._process.pid
+
+    def send(self, type: str, **fields: Any) -> None:
+        try:
+            self._channel.send(type, **fields)
+        except ChannelClosed:
+            while True:  # its last message may say why
+                self.receive()
+
+    def receive(self) -> Message:
+        """Return the next message, or raise the child's error as our own."""
+        try:
+            message = self._channel.receive(REPLY_TIMEOUT_S)
+        except ChannelClosed:
+            self._report_exit()
+        if message is None:
+            raise CotenantError(f"{self._name} did not answer within {REPLY_TIMEOUT_S:g} s")
+        if message["type"] == "error":
+            error = CotenantError(f"{self._name} failed: {message['message']}")
+            error.exit_status = message["exit_status"]
+            raise error
+        return message
+
+    def ask(self, type: str, **fields: Any) -> Message:
+        self.send(type, **fields)
+        return self.receive()
+
+    def _report_exit(self) -> NoReturn:
+        self.close()
+        status = self._process.returncode
+        cause = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+        raise CotenantError(f"{self._name} {cause}") from None
+
+    def close(self) -> None:
+        """Let it drain and exit. One that will not is cut off from the GPU before it is killed."""
+        self._channel.close()
+        try:
+            self._process.wait(DRAIN_TIMEOUT_S)
+        except subprocess.TimeoutExpired:
+            if self._mps and not self._mps.terminate_client(self.pid):
+                raise CotenantError(
+                    f"{self._name} (process {self.pid}) does not stop, and MPS could not detach it"
+                ) from None
+            self._process.kill()
+            self._process.wait(DRAIN_TIMEOUT_S)

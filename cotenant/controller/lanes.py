@@ -1,0 +1,195 @@
+"""A workload's graphs on every tier, the rings that feed them, and the native loop that launches them."""
+
+import os
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from cotenant import _native
+from cotenant.controller.slots import DONE, IDLE, RECORD_DTYPE, SKIPPED, Records
+from cotenant.controller.timetable import Timetable
+from cotenant.errors import CotenantError
+from cotenant.gc.pairs import create_halves
+from cotenant.gpu.compiler import compile_cubin
+from cotenant.gpu.device import Gpu, Stream
+from cotenant.workload import SLOT_DTYPE, SlotWork, Workload
+
+BRACKET_SOURCE = Path(__file__).with_name("bracket.cu")
+MAX_NOTICE_SLOTS = _native.TIMETABLE_SLOTS // 4
+
+_RESULT_RING_BYTES = 256 << 20
+_POLL_S = 0.005
+_TIMED_LAUNCHES = 41
+
+
+class Step(NamedTuple):
+    """A slot to run. The tier and the hold count only in a run that has no sizer."""
+
+    work: SlotWork
+    tier: int = 0
+    hold: bool = False
+
+
+def _round_up(value: int, multiple: int) -> int:
+    return -(-value // multiple) * multiple
+
+
+class Lanes:
+    """Runs a loaded workload on ``gpu``, which owns all that is made here.
+
+    Attributes
+    ----------
+    tiers : list of int
+        The radio's halves, in SMs. The whole GPU can be launched on too.
+    """
+
+    def __init__(self, gpu: Gpu, timetable: Timetable, workload: Workload) -> None:
+        self._workload = workload
+        self._pending: deque[SlotWork] = deque()  # fed, and not yet collected
+        self._collected = 0
+        words, result_bytes = _round_up(workload.descriptor_words, 4), _round_up(workload.result_bytes, 128)
+        # Python works this far ahead of the loop and behind it, so that its pauses cost no slot.
+        self._depth = depth = int(np.clip(_RESULT_RING_BYTES // result_bytes, 2 * MAX_NOTICE_SLOTS, 2048))
+        self._records = np.zeros(depth, RECORD_DTYPE)
+        self._counts = np.zeros((depth, len(workload.kinds)), np.uint32)
+        self._descriptors = np.zeros((depth, words), np.uint32)
+        self._results = gpu.pinned(depth * result_bytes).reshape(depth, result_bytes)
+
+        library = gpu.load(compile_cubin(BRACKET_SOURCE, gpu.info.arch))
+        begin, end = library.kernel("begin_slot", 256), library.kernel("end_slot", 1)
+        slot_bytes = SLOT_DTYPE.itemsize + 4 * words
+        lanes = range(_native.NUM_LANES)
+        mailboxes = [gpu.pinned(slot_bytes).ctypes.data for _ in lanes]
+        stamps = [gpu.pinned(64).ctypes.data for _ in lanes]
+        slots = [gpu.allocate(slot_bytes) for _ in lanes]
+
+        def enqueue(lane: int, stream: Stream) -> None:
+            stream.launch(begin, 1, mailboxes[lane], np.uint32(slot_bytes // 16), slots[lane])
+            workload.enqueue(stream, slots[lane])
+            stream.launch(end, 1, slots[lane], stamps[lane])
+
+        def prepare(stream: Stream) -> _native.Tier:
+            graphs = [int(stream.capture(partial(enqueue, lane)).handle) for lane in lanes]
+            return _native.Tier(stream.num_sms, int(stream.handle), graphs)
+
+        halves = create_halves(gpu, "radio")
+        self.tiers = list(halves)
+        resources = _native.Resources(
+            context=int(gpu.context),
+            hold_stream=int(gpu.new_stream().handle),
+            holds=timetable.holds,
+            timetable=timetable.tiers,
+            claim=timetable.claim,
+            tiers=[prepare(stream) for stream in (*halves.values(), gpu.stream)],
+            mailboxes=mailboxes,
+            stamps=stamps,
+            records=self._records.ctypes.data,
+            counts=self._counts.ctypes.data,
+            descriptors=self._descriptors.ctypes.data,
+            results=self._results.ctypes.data,
+            depth=depth,
+            num_kinds=len(workload.kinds),
+            descriptor_words=words,
+            result_bytes=result_bytes,
+        )
+        self._loop = _native.SlotLoop(resources)
+        # A graph's first launch uploads it, and a kernel's first run fetches its code.
+        for tier in (*self.tiers, gpu.info.num_sms):
+            for _ in lanes:
+                self._loop.measure_us(tier)
+        for kind in range(len(workload.kinds)):
+            self._time(next(workload.uniform(kind, 1)), gpu.info.num_sms)
+
+    def gpu_time_us(self, slots: Iterator[SlotWork], tier: int, repeats: int = _TIMED_LAUNCHES) -> float:
+        """Return the median GPU time of ``slots``, run one at a time, off the clock."""
+        return float(np.median([self._time(work, tier) for work in islice(slots, repeats)]))
+
+    def set_rest(self, rest_us: float) -> None:
+        """Hold the co-tenant this long before every slot of the run in progress."""
+        self._loop.set_rest(round(1000 * rest_us))
+
+    def _time(self, work: SlotWork, tier: int) -> float:
+        self._write(0, Step(work))
+        return self._loop.measure_us(tier)
+
+    def _write(self, slot: int, step: Step) -> None:
+        place, work = slot % self._depth, step.work
+        self._counts[place] = work.counts
+        self._records[place] = (SKIPPED if any(work.counts) else IDLE, step.tier, 0, step.hold, *[0] * 7)
+        if any(work.counts):
+            self._descriptors[place, : len(work.descriptor)] = work.descriptor
+            self._descriptors[place, len(work.descriptor) :] = 0
+            self._results[place] = 0  # so that an old result cannot pass for a new one
+
+    def run(
+        self,
+        steps: Iterator[Step],
+        pace: _native.Pace,
+        sizer: _native.Sizer | None,
+        core: int | None,
+        report: Callable[[Records, Counter[str]], bool],
+    ) -> None:
+        """Run ``steps`` on the slot clock, with the loop on ``core``.
+
+        ``report`` gets the finished slots and their checks as they come. When it returns False,
+        the slots in flight are drained and the run ends.
+        """
+        loop = self._loop
+
+        def spin() -> None:
+            if core is not None:
+                os.sched_setaffinity(0, {core})
+            loop.run(pace, sizer)
+
+        # The clocks are compared at every completion, and the last one may be long ago.
+        self._descriptors[0] = 0
+        for _ in range(_TIMED_LAUNCHES):
+            loop.measure_us(self.tiers[0])
+        loop.reset()
+        self._pending.clear()
+        self._collected = 0
+        self._feed(steps)
+        with ThreadPoolExecutor(1, "slot-loop") as thread:
+            running = thread.submit(spin)
+            try:
+                while not running.done() and report(*self._collect()):
+                    self._feed(steps)
+                    time.sleep(_POLL_S)
+            finally:
+                loop.stop_at(0)
+        report(*self._collect())
+        # If Python fell a whole ring behind, the clock has passed slots that it never fed.
+        while self._collected < loop.done() and self._feed(steps):
+            report(*self._collect())
+        if error := running.exception():
+            raise CotenantError(f"the slot loop stopped: {error}")
+
+    def _feed(self, steps: Iterator[Step]) -> bool:
+        """Fill the rings' free places, and return whether they hold any slot."""
+        pending = self._pending
+        for step in islice(steps, self._depth - len(pending)):
+            self._write(self._collected + len(pending), step)
+            pending.append(step.work)
+            self._loop.feed(self._collected + len(pending))
+        if len(pending) < self._depth:
+            self._loop.stop_at(self._collected + len(pending))
+        return bool(pending)
+
+    def _collect(self) -> tuple[Records, Counter[str]]:
+        count = min(self._loop.done() - self._collected, len(self._pending))
+        places = (self._collected + np.arange(count)) % self._depth
+        records = self._records[places]
+        tally: Counter[str] = Counter()
+        for place, status in zip(places, records["status"], strict=True):
+            work = self._pending.popleft()
+            if status == DONE:
+                tally.update(self._workload.check(work, self._results[place]))
+        self._collected += count
+        return records, tally

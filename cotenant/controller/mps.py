@@ -1,0 +1,92 @@
+"""Find or start MPS. Without it two processes take turns on the GPU, whatever their partitions."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from cotenant.errors import UnavailableError
+
+CONTROL = "nvidia-cuda-mps-control"
+_DEFAULT_PIPES = "/tmp/nvidia-mps"
+_TIMEOUT_S = 30
+
+
+class Mps:
+    """The running daemon if there is one; otherwise a private one, which `close` ends.
+
+    Attributes
+    ----------
+    environment : dict
+        The whole environment for a client of the card ``gpu_uuid``.
+    """
+
+    def __init__(self, gpu_uuid: str) -> None:
+        program = shutil.which(CONTROL)
+        if program is None:
+            raise UnavailableError(f"{CONTROL} is not on PATH; it comes with the NVIDIA driver's compute utilities")
+        self._program = program
+        self._folder: Path | None = None
+        # MPS renumbers the cards, so only the UUID means the same to the daemon and its clients.
+        self.environment = {**os.environ, "CUDA_VISIBLE_DEVICES": gpu_uuid}
+        self.environment.pop("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", None)  # it would shrink every partition
+        pipes = Path(os.environ.get("CUDA_MPS_PIPE_DIRECTORY", _DEFAULT_PIPES))
+        if not ((pipes / "control").exists() and self._command("get_server_list") is not None):
+            self._start()
+
+    def _start(self) -> None:
+        self._folder = Path(tempfile.mkdtemp(prefix="cotenant-mps-"))
+        for name in ("PIPE", "LOG"):
+            self.environment[f"CUDA_MPS_{name}_DIRECTORY"] = str(self._folder)
+        # A file, not a pipe: the daemon keeps its output open.
+        log = self._folder / "start.log"
+        try:
+            with log.open("w") as output:
+                subprocess.run(
+                    [self._program, "-d"],
+                    env=self.environment,
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    timeout=_TIMEOUT_S,
+                    process_group=0,
+                    check=True,
+                )
+        except (OSError, subprocess.SubprocessError) as error:
+            cause = log.read_text(errors="replace").strip() or error
+            self.close()
+            raise UnavailableError(f"the MPS daemon did not start: {cause}") from None
+
+    def _command(self, line: str) -> str | None:
+        """Return the daemon's answer, or None if it gives none."""
+        try:
+            done = subprocess.run(
+                [self._program],
+                input=f"{line}\n",
+                env=self.environment,
+                capture_output=True,
+                text=True,
+                timeout=_TIMEOUT_S,
+                process_group=0,
+            )
+        except (OSError, subprocess.TimeoutExpired):
+            return None
+        return None if done.returncode else done.stdout
+
+    def terminate_client(self, pid: int) -> bool:
+        """End a client's work on the GPU, and return whether it is now safe to kill."""
+        servers = self._command("get_server_list")
+        if servers is None:
+            return False
+        return all(
+            (self._command(f"terminate_client {server} {pid}") or "").strip() == "0"
+            for server in servers.split()
+            if str(pid) in (self._command(f"get_client_list {server}") or "").split()
+        )
+
+    def close(self) -> None:
+        if self._folder:
+            self._command("quit")
+            shutil.rmtree(self._folder, ignore_errors=True)
+            self._folder = None

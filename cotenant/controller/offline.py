@@ -1,0 +1,31 @@
+"""Run a workload on the CPU, off the real-time clock. Nothing is shared, and there is no deadline."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable
+
+import numpy as np
+
+from cotenant.controller.slots import DONE, RECORD_DTYPE, Length, Records
+from cotenant.workload import Workload
+
+
+def run_offline(
+    workload: Workload,
+    length: Length,
+    on_slots: Callable[[Records, Counter[str]], None],
+    interrupt: threading.Event,
+) -> list[str]:
+    """Compute and check each slot in turn. Returns what the checks found amiss."""
+    total: Counter[str] = Counter()
+    for work in length.limit(workload.slots()):
+        if interrupt.is_set():
+            break
+        record, tally = np.zeros(1, RECORD_DTYPE), Counter[str]()
+        if any(work.counts):
+            results = np.zeros(workload.result_bytes, np.uint8)
+            workload.compute(work, results)
+            record["status"], tally = DONE, workload.check(work, results)
+        total.update(tally)
+        on_slots(record, tally)
+    return workload.failures(total)

@@ -1,0 +1,77 @@
+"""The sizer that each mode gives a workload, and whether the card's power is governed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from cotenant.modes import Mode
+from cotenant.sizer.choice import Sizer
+from cotenant.sizer.model import LatencyModel
+from cotenant.workload import Workload
+
+DEFAULT_LOOKAHEAD_SLOTS = 4
+MAX_LOOKAHEAD_SLOTS = 16
+
+# How much longer the radio's own work takes at the SM clock that a co-tenant can cause, as measured on an
+# H200: by using the tensor cores, and by driving the card into its power limit.
+_GOVERNED_SLOWDOWN = 0.12
+_THROTTLED_SLOWDOWN = 1.0
+_KEPT_WHEN_GOVERNED = 0.85
+
+
+class Plan(NamedTuple):
+    """The sizer's smallest tier is the floor, which the co-tenant must always leave free."""
+
+    sizer: Sizer
+    is_governed: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    """How a run shares the GPU.
+
+    Attributes
+    ----------
+    tier : int or None
+        A static split, in place of the sizer's choice.
+    always_hold : bool
+        In ``full`` mode, hold in every slot with work, whether or not the deadline needs it.
+    """
+
+    mode: Mode
+    deadline_us: float
+    lookahead_slots: int = DEFAULT_LOOKAHEAD_SLOTS
+    tier: int | None = None
+    always_hold: bool = False
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Policy:
+        return cls(**{**fields, "mode": Mode(fields["mode"])})
+
+    def plan(
+        self, model: LatencyModel, workload: Workload, tiers: Sequence[int], total_sms: int, can_govern: bool
+    ) -> Plan:
+        """Size for a throttled card, or govern its power: whichever leaves the co-tenant more."""
+        if self.mode == Mode.UNPROTECTED:
+            tiers = [total_sms]
+        elif self.tier:
+            tiers = [self.tier]
+        holds = [False] if self.mode != Mode.FULL else [True] if self.always_hold else [False, True]
+        worst, usual = workload.worst_counts, workload.usual_counts()
+
+        def sizer(slowdown: float) -> Sizer:
+            contended, held = (curve.plus(model.alone, slowdown) for curve in (model.contended, model.held))
+            unheld = model.alone if self.mode == Mode.RADIO_ONLY else contended
+            free = Sizer(unheld, held, model.critical, tiers, holds, total_sms, workload.slot_us, self.deadline_us)
+            # A co-tenant's step outlasts the lookahead, so with no notice only a tier that is kept can be counted on.
+            return free.fixed(worst, usual) if workload.notice_slots is None else free
+
+        throttled = sizer(_THROTTLED_SLOWDOWN)
+        if self.mode != Mode.FULL or not can_govern:
+            return Plan(throttled, False)
+        governed = sizer(_GOVERNED_SLOWDOWN)
+        if governed.cost(worst, usual, _KEPT_WHEN_GOVERNED) < throttled.cost(worst, usual):
+            return Plan(governed, True)
+        return Plan(throttled, False)

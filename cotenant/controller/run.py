@@ -1,0 +1,100 @@
+"""One timed run: the co-tenant's baseline, then the radio and the co-tenant together."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from cotenant.controller.policy import Policy
+from cotenant.controller.slots import Length, Records
+from cotenant.controller.supervisor import OnSlots, Outcome, Supervisor
+from cotenant.errors import CotenantError, InputError
+from cotenant.modes import Mode
+from cotenant.sizer.model import LatencyModel
+from cotenant.tenants.meter import Meter, Progress
+
+BASELINE_S = 3.0
+_READ_EVERY_S = 0.5
+
+
+@dataclass(frozen=True, slots=True)
+class Baseline:
+    """A built-in co-tenant alone on the whole GPU: its throughput, and a digest of its output."""
+
+    program: str
+    throughput: float
+    digest: str
+
+
+def check_tier(supervisor: Supervisor, policy: Policy) -> None:
+    if policy.tier is not None and policy.tier not in supervisor.tiers:
+        choices = ", ".join(map(str, supervisor.tiers))
+        raise InputError(f"--tier must be one of {choices} on {supervisor.gpu.name}, got {policy.tier}")
+
+
+def measure_baseline(supervisor: Supervisor, program: str) -> Baseline:
+    with supervisor.stock(program) as meter:
+        start = meter.read()
+        supervisor.interrupt.wait(BASELINE_S)
+        supervisor.check_interrupt()
+        if (throughput := meter.read().rate_since(start)) is None:
+            raise CotenantError(f"the {program} finished no step in {BASELINE_S:g} s")
+        return Baseline(program, throughput, meter.finish())
+
+
+class _Watch:
+    """Follows the co-tenant from the radio's first slot on."""
+
+    def __init__(self, meter: Meter, on_progress: Callable[[str], None]) -> None:
+        self._meter, self._on_progress = meter, on_progress
+        self._last = self.first = meter.read()
+        self._has_started = False
+
+    def update(self) -> None:
+        if not self._has_started:
+            self._has_started = True
+            self._last = self.first = self._meter.read()
+        elif time.monotonic() - self._last.time_s >= _READ_EVERY_S:
+            now = self._meter.read()
+            rate, self._last = now.rate_since(self._last) or 0, now
+            self._on_progress(f"{self._meter.program}: {rate:,.0f} {self._meter.unit} on {now.num_sms} SMs")
+
+
+def _describe(meter: Meter, baseline: Baseline, first: Progress, last: Progress) -> dict[str, Any]:
+    throughput = last.rate_since(first)
+    return {
+        "program": meter.program,
+        "unit": meter.unit,
+        "throughput": throughput,
+        "baseline": baseline.throughput,
+        "retained": None if throughput is None else throughput / baseline.throughput,
+        "tier_changes": last.tier_changes - first.tier_changes,
+    }
+
+
+def run_timed(
+    supervisor: Supervisor,
+    policy: Policy,
+    model: LatencyModel,
+    length: Length,
+    baseline: Baseline | None,
+    on_slots: OnSlots,
+    on_progress: Callable[[str], None] = lambda _: None,
+) -> Outcome:
+    """Run the radio beside the program of ``baseline``, or alone if there is none."""
+    if baseline is None:
+        return supervisor.run(policy, model, length, on_slots)
+    partitioned, gated = policy.mode != Mode.UNPROTECTED, policy.mode == Mode.FULL
+    with supervisor.cotenant(baseline.program, partitioned=partitioned, gated=gated) as meter:
+        watch = _Watch(meter, on_progress)
+
+        def forward(records: Records, tally: Counter[str]) -> None:
+            on_slots(records, tally)
+            watch.update()
+
+        outcome = supervisor.run(policy, model, length, forward)
+        cotenant = _describe(meter, baseline, watch.first, meter.read())
+        if meter.finish() != baseline.digest:
+            outcome.failures.append(f"the {baseline.program}'s output differs from what it gives alone")
+    return replace(outcome, cotenant=cotenant)

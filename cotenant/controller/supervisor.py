@@ -1,0 +1,145 @@
+"""The supervisor. It launches no kernels: it owns MPS, the timetable's memory and the two children."""
+
+from __future__ import annotations
+
+import base64
+import os
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import asdict, astuple, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from cotenant.controller.child import Child
+from cotenant.controller.mps import Mps
+from cotenant.controller.policy import Policy
+from cotenant.controller.slots import RECORD_DTYPE, Length, Records
+from cotenant.controller.timetable import TimetableFiles
+from cotenant.errors import Interrupted
+from cotenant.gpu.driver import GpuInfo
+from cotenant.sizer.model import LatencyModel
+from cotenant.tenants.meter import Meter
+from cotenant.workload import Kind, WorkloadSpec
+
+OnSlots = Callable[[Records, Counter[str]], None]
+"""Gets finished slots in order, with the sum of their checks."""
+
+
+@dataclass(frozen=True, slots=True)
+class Point:
+    """``repeats`` slots, each of ``count`` units of one kind, on a given tier."""
+
+    kind: int
+    count: int
+    tier: int
+    hold: bool
+    repeats: int
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """What the checks found amiss in a run, and the summary's keys ``power`` and ``cotenant``."""
+
+    failures: list[str]
+    power: dict[str, Any] | None = None
+    cotenant: dict[str, Any] | None = None
+
+
+def _split_cores() -> tuple[int | None, set[int]]:
+    """Return a core for the slot loop, if one can be spared, and the cores for all else."""
+    cores = os.sched_getaffinity(0)
+    if len(cores) < 4:
+        return None, cores
+    core = max(cores)
+    topology = Path(f"/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list")
+    siblings = topology.read_text().replace("-", ",").split(",") if topology.exists() else []
+    return core, cores - {core, *map(int, siblings)}
+
+
+class Supervisor:
+    """Holds a prepared radio, on which any number of runs can be made.
+
+    Setting ``interrupt`` ends the run in progress early, and makes any later step raise `Interrupted`.
+
+    Attributes
+    ----------
+    tiers : list of int
+    kinds : list of Kind
+    build : str
+        Identifies the workload's kernels.
+    """
+
+    def __init__(self, gpu: GpuInfo, workload: WorkloadSpec, interrupt: threading.Event | None = None) -> None:
+        self.gpu = gpu
+        self.interrupt = interrupt or threading.Event()
+        core, self._cores = _split_cores()
+        with ExitStack() as stack:
+            stack.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
+            os.sched_setaffinity(0, self._cores)
+            self._mps = stack.enter_context(closing(Mps(gpu.uuid)))
+            self._files = stack.enter_context(closing(TimetableFiles.create()))
+            self._radio = stack.enter_context(self._child("the radio", "cotenant.controller.radio", self._mps))
+            ready = self._radio.ask("start", workload=asdict(workload), files=asdict(self._files), core=core)
+            self._owned = stack.pop_all()
+        self.tiers: list[int] = ready["tiers"]
+        self.kinds = [Kind(**kind) for kind in ready["kinds"]]
+        self.build: str = ready["build"]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._owned.close()
+
+    def check_interrupt(self) -> None:
+        if self.interrupt.is_set():
+            raise Interrupted("interrupted before the first slot")
+
+    def _child(self, name: str, module: str, mps: Mps | None) -> closing[Child]:
+        self.check_interrupt()
+        return closing(Child(name, module, mps, astuple(self._files) if mps else (), self._cores))
+
+    @contextmanager
+    def cotenant(self, program: str, *, partitioned: bool, gated: bool) -> Iterator[Meter]:
+        """Run a built-in co-tenant beside the radio. Leaving the block drains it."""
+        with self._child("the co-tenant", "cotenant.tenants.process", self._mps) as child:
+            yield Meter(child, program, asdict(self._files), partitioned=partitioned, gated=gated)
+
+    @contextmanager
+    def stock(self, program: str) -> Iterator[Meter]:
+        """Run it as it is: on the whole GPU, with no gates, no timetable and no private MPS."""
+        with self._child("the baseline", "cotenant.tenants.process", None) as child:
+            yield Meter(child, program, None, partitioned=False, gated=False)
+
+    def gpu_time_us(self, kind: int, count: int, tier: int) -> float:
+        """Time a few slots of one kind, off the clock."""
+        self.check_interrupt()
+        return float(self._radio.ask("time", kind=kind, count=count, tier=tier)["gpu_us"])
+
+    def sweep(self, points: Sequence[Point], period_us: float, on_slots: OnSlots) -> Outcome:
+        """Run ``points``, a slot every ``period_us``."""
+        outcome = self._stream("sweep", on_slots, points=[asdict(point) for point in points], period_us=period_us)
+        self.check_interrupt()
+        return outcome
+
+    def run(self, policy: Policy, model: LatencyModel, length: Length, on_slots: OnSlots) -> Outcome:
+        """Run the workload's own schedule."""
+        return self._stream("run", on_slots, policy=asdict(policy), model=asdict(model), length=asdict(length))
+
+    def _stream(self, request: str, on_slots: OnSlots, **fields: Any) -> Outcome:
+        self.check_interrupt()
+        self._radio.send(request, **fields)
+        is_stopping = False
+        while (message := self._radio.receive())["type"] == "slots":
+            on_slots(np.frombuffer(base64.b64decode(message["records"]), RECORD_DTYPE), Counter(message["tally"]))
+            if self.interrupt.is_set() and not is_stopping:
+                is_stopping = True
+                self._radio.send("stop")
+        return Outcome(message["failures"], message["power"])

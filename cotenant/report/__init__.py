@@ -1,0 +1,1 @@
+"""What a run leaves behind: its summary, its record and its view in the terminal."""

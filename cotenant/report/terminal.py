@@ -1,0 +1,133 @@
+"""A run in the terminal: the live view, and the summary. Users' text is never read as markup."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from cotenant.controller.slots import Length
+from cotenant.report.statistics import Statistics, percentiles
+
+_RECENT_SLOTS = 2000
+
+
+def _grid(rows: Iterator[tuple[str, str]]) -> Table:
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="bold", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for label, value in rows:
+        grid.add_row(Text(label), Text(value))
+    return grid
+
+
+def _tail(figures: dict[str, float | None]) -> str:
+    labels = {"p50": "p50", "p99": "p99", "p999": "p99.9", "max": "max"}
+    return "  ".join(
+        f"{labels[name]} {'skipped' if value is None else f'{value:,.0f}'}" for name, value in figures.items()
+    )
+
+
+class LiveView:
+    """Draws ``statistics`` whenever Rich asks, from Rich's own thread.
+
+    Attributes
+    ----------
+    stage : str
+        Shown until the first slot has ended.
+    """
+
+    def __init__(self, statistics: Statistics, length: Length) -> None:
+        self._statistics, self._length = statistics, length
+        self.stage = self._cotenant = ""
+
+    def show_cotenant(self, line: str) -> None:
+        self._cotenant = line
+
+    def __rich__(self) -> RenderableType:
+        totals, length = self._statistics, self._length
+        if not totals.slots:
+            return Text(self.stage)
+        done, total = (totals.slots, length.slots) if length.slots else (totals.work_slots, length.work_slots)
+        return Group(ProgressBar(total, done, width=60), Text(), _grid(self._rows()))
+
+    def _rows(self) -> Iterator[tuple[str, str]]:
+        totals = self._statistics
+        yield "Slots", f"{totals.slots:,}, of which {totals.work_slots:,} had work"
+        if totals.deadline_us is not None and totals.work_slots:
+            yield "Recent latency", f"{_tail(percentiles(totals.latency_us[-_RECENT_SLOTS:]))} µs"
+            yield "Misses", f"{totals.misses:,} past {totals.deadline_us:g} µs"
+            yield "Radio", f"{totals.tier} SMs; {totals.events['held']:,} slots held"
+        if totals.tally["prach.occasions"]:
+            yield (
+                "PRACH",
+                f"{totals.tally['prach.detected']:,} of {totals.tally['prach.sent']:,} preambles detected",
+            )
+        if totals.tally["srs.estimated"]:
+            yield "SRS", f"{totals.tally['srs.estimated']:,} channels estimated"
+        if self._cotenant:
+            yield "Co-tenant", self._cotenant
+
+
+def _timing_rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    yield "Latency", f"{_tail(summary['latency_us'])} µs"
+    yield "GPU time", f"{_tail(summary['gpu_time_us'])} µs"
+    skipped = f" ({summary['skipped']:,} skipped)" if summary["skipped"] else ""
+    yield "Misses", f"{summary['misses']:,} past the deadline of {summary['deadline_us']:g} µs{skipped}"
+    shares = ", ".join(f"{tier} SMs {count / summary['work_slots']:.0%}" for tier, count in summary["tiers"].items())
+    yield "Tiers", f"{shares}; {summary['tier_changes']:,} changes; {summary['held']:,} slots held"
+    if power := summary["power"]:
+        clock = f"SM clock {power['min_sm_mhz']:,} to {power['max_sm_mhz']:,} MHz"
+        rest = f"; the co-tenant rested {power['rest']:.0%} of the time to keep it up" if power["rest"] else ""
+        yield "Power", f"{power['mean_w']:,.0f} of {power['limit_w']:,.0f} W; {clock}{rest}"
+    if summary["predicted_late"]:
+        yield (
+            "Overload",
+            f"{summary['predicted_late']:,} slots were predicted to risk the deadline on any tier allowed",
+        )
+    if summary["squeezed"]:
+        yield (
+            "Squeezed",
+            f"{summary['squeezed']:,} slots got fewer SMs than planned, as the co-tenant still had them",
+        )
+
+
+def _summary_rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    yield (
+        "Scenario",
+        summary["scenario"] + (" (a synthetic load)" if summary["synthetic"] else " (emulated radio units)"),
+    )
+    yield "Back end", f"{summary['gpu']}, mode {summary['mode']}" if summary["gpu"] else "CPU (NumPy)"
+    share = summary["work_slots"] / max(summary["slots"], 1)
+    yield "Slots", f"{summary['slots']:,}, of which {summary['work_slots']:,} ({share:.0%}) had work"
+    if summary["gpu"] and summary["work_slots"]:
+        yield from _timing_rows(summary)
+    if not summary["synthetic"]:
+        prach, srs = summary["prach"], summary["srs"]
+        found = f"{prach['detected']:,} of {prach['sent']:,} preambles detected"
+        yield "PRACH", f"{found}, and {prach['false']:,} false, in {prach['occasions']:,} occasions"
+        yield "SRS", f"{srs['estimated']:,} channels estimated; {srs['matched']:,} match what was sent"
+    if (cotenant := summary["cotenant"]) and cotenant["throughput"] is not None:
+        alone = f"{cotenant['retained']:.1%} of the {cotenant['baseline']:,.0f} that it does alone"
+        yield "Co-tenant", f"{cotenant['program']}: {cotenant['throughput']:,.0f} {cotenant['unit']}, {alone}"
+    for note in summary["notes"]:
+        yield "Note", note
+    yield "Record", summary["record"]
+
+
+def render_summary(summary: dict[str, Any]) -> RenderableType:
+    lines = [Text(f"Failed: {failure}.", "bold red") for failure in summary["failures"]]
+    if summary["interrupted"]:
+        lines.append(Text("Interrupted: the figures cover the slots that ran.", "yellow"))
+    if not summary["gpu"]:
+        lines.append(
+            Text(
+                "No GPU was shared: the radio ran on the CPU, off the real-time clock, with no co-tenant.",
+                "yellow",
+            )
+        )
+    elif not summary["failures"] and summary["work_slots"]:
+        lines.append(Text("p99.9 is within the deadline, and every result passed its check.", "green"))
+    return Group(_grid(_summary_rows(summary)), Text(), *lines)

@@ -1,0 +1,1 @@
+"""Scenario files, and the ones that are shipped."""

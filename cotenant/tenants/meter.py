@@ -1,0 +1,46 @@
+"""The supervisor's view of a built-in co-tenant: start it, and read its progress."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from cotenant.controller.child import Child
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """What it had done when its last step ended, at ``time_s`` on the monotonic clock."""
+
+    units: float
+    time_s: float
+    num_sms: int
+    tier_changes: int
+
+    def rate_since(self, earlier: Progress) -> float | None:
+        """Return units a second, or None if no step has ended in between."""
+        elapsed_s = self.time_s - earlier.time_s
+        return (self.units - earlier.units) / elapsed_s if elapsed_s > 0 else None
+
+
+class Meter:
+    """Starts ``program`` in ``child``, and returns once it has warmed up.
+
+    Attributes
+    ----------
+    unit : str
+        What its throughput is counted in.
+    """
+
+    def __init__(
+        self, child: Child, program: str, files: dict[str, Any] | None, *, partitioned: bool, gated: bool
+    ) -> None:
+        self._child, self.program = child, program
+        self.unit: str = child.ask("start", program=program, files=files, partitioned=partitioned, gated=gated)["unit"]
+
+    def read(self) -> Progress:
+        return Progress(**self._child.ask("read")["progress"])
+
+    def finish(self) -> str:
+        """Drain it, and return a digest of its output, which gates and tiers must not change."""
+        return str(self._child.ask("finish")["digest"])

@@ -1,0 +1,44 @@
+"""The process of a built-in co-tenant. `meter.py` is the other end of its channel."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import asdict
+
+from cotenant.controller.channel import Channel, serve
+from cotenant.controller.timetable import Timetable, TimetableFiles
+from cotenant.gpu.device import Gpu
+from cotenant.tenants.client import Stepper
+from cotenant.tenants.engine import Engine
+from cotenant.tenants.flooder import Flooder
+from cotenant.tenants.meter import Progress
+from cotenant.tenants.program import BuiltIn
+
+_PROGRAMS: dict[str, Callable[[Gpu, int | None], BuiltIn]] = {"engine": Engine, "flooder": Flooder}
+_WARM_UP_STEPS = 50
+
+
+def _main(channel: Channel) -> None:
+    start = channel.wait()
+    with Gpu() as gpu:
+        timetable = Timetable(gpu, TimetableFiles(**start["files"]), "cotenant") if start["files"] else None
+        program = _PROGRAMS[start["program"]](gpu, timetable.holds if timetable and start["gated"] else None)
+        stepper = Stepper(gpu, program.enqueue, timetable if start["partitioned"] else None)
+        try:
+            for _ in range(_WARM_UP_STEPS):
+                stepper.step()
+            channel.send("ready", unit=program.unit)
+            while (request := channel.receive(0)) is None or request["type"] == "read":
+                stepper.step()
+                if request:
+                    units, time_s = stepper.steps * program.units_per_step, stepper.last_end_ns / 1e9
+                    channel.send(
+                        "read",
+                        progress=asdict(Progress(units, time_s, stepper.num_sms, stepper.tier_changes)),
+                    )
+        finally:
+            stepper.drain()
+        channel.send("finished", digest=hashlib.sha256(program.output().tobytes()).hexdigest())
+
+
+if __name__ == "__main__":
+    serve(_main)
