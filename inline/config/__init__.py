@@ -1,0 +1,1 @@
+"""Cells, from a scenario's ``radio`` block or from a gNB config."""

@@ -1,0 +1,1 @@
+"""O-RAN 7.2 user-plane packets and their IQ compression."""

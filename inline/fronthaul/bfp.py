@@ -1,0 +1,67 @@
+"""Block floating point (O-RAN WG4 CUS, annex A.1), with OCUDU's scaling and rounding."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from inline.units import Samples, require
+
+_FULL_SCALE = np.float32(32767)
+
+
+@dataclass(frozen=True, slots=True)
+class Compression:
+    """How a PRB is packed: ``bfp`` with 8 to 16 bits a mantissa, or ``none`` with 16."""
+
+    method: str = "bfp"
+    width: int = 9
+
+    def __post_init__(self) -> None:
+        require("the compression method", self.method, ("bfp", "none"))
+        require(f"the IQ width of {self.method}", self.width, range(8, 17) if self.exponent_bytes else (16,))
+
+    def __str__(self) -> str:
+        return f"{self.method}{self.width}"
+
+    @property
+    def exponent_bytes(self) -> int:
+        return int(self.method == "bfp")
+
+    @property
+    def prb_bytes(self) -> int:
+        return self.exponent_bytes + 3 * self.width
+
+
+def _round_to_bfloat16(values: NDArray[np.float32]) -> NDArray[np.float32]:
+    bits = values.view(np.uint32)
+    return ((bits + (0x7FFF + (bits >> 16 & 1))) & 0xFFFF0000).view(np.float32)
+
+
+def decompress(wire: NDArray[np.uint8], compression: Compression) -> NDArray[np.complex64]:
+    """Turn ``wire[..., prb, byte]`` into samples ``[..., 12 * prb]``."""
+    width = compression.width
+    first_bit = 8 * compression.exponent_bytes + width * np.arange(24, dtype=np.uint32)
+    window = np.zeros((*wire.shape[:-1], 24), np.uint32)
+    for byte in range(3):
+        index = np.minimum(first_bit // 8 + byte, compression.prb_bytes - 1)
+        window |= wire[..., index].astype(np.uint32) << (24 - 8 * byte)
+    mantissas = (window << first_bit % 8).view(np.int32) >> (32 - width)
+    if compression.exponent_bytes:
+        mantissas <<= wire[..., :1] & 0x0F  # the upper half is reserved
+    values = _round_to_bfloat16(mantissas.astype(np.float32) / _FULL_SCALE)
+    return values.reshape(*wire.shape[:-2], -1).view(np.complex64)
+
+
+def compress(samples: Samples, compression: Compression) -> NDArray[np.uint8]:
+    """Turn samples ``[..., 12 * prb]`` into ``wire[..., prb, byte]``, clipping at full scale."""
+    width = compression.width
+    parts = np.ascontiguousarray(samples, np.complex64).view(np.float32).reshape(*samples.shape[:-1], -1, 24)
+    scaled = (_round_to_bfloat16(np.clip(parts, -1, 1)) * _FULL_SCALE).astype(np.float64)
+    levels = np.trunc(scaled + np.copysign(0.5, scaled)).astype(np.int16)
+    largest = np.maximum(levels, ~levels).max(axis=-1, keepdims=True)
+    exponents = np.maximum(np.frexp(largest.astype(np.float32))[1] + 1 - width, 0).astype(np.uint8)
+    bits = np.unpackbits((levels >> exponents).astype(">i2").view(np.uint8), axis=-1)
+    kept = bits.reshape(*levels.shape, 16)[..., 16 - width :]
+    packed = np.packbits(kept.reshape(*levels.shape[:-1], -1), axis=-1)
+    return np.concatenate([exponents, packed], axis=-1) if compression.exponent_bytes else packed

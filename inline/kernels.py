@@ -1,0 +1,88 @@
+"""The radio's kernels on a GPU, with the packets and tables that they read."""
+
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cotenant.gpu.compiler import compile_cubin
+from cotenant.gpu.device import Gpu, Stream
+from cotenant.workload import SLOT_DTYPE
+from inline.batch import JobTable, Selection
+from inline.fronthaul.pool import WIRE_DTYPE, PacketPool, Rows
+from inline.job import NUM_THREADS, KernelSpec
+from inline.units import SUBCARRIERS_PER_PRB, Samples
+
+DECOMPRESS_SOURCE = Path(__file__).parent / "fronthaul" / "decompress.cu"
+
+
+def build(spec: KernelSpec, arch: int) -> bytes:
+    return compile_cubin(spec.source, arch, ENTRY=spec.name, DFT_SIZE=spec.dft_size, SHARED_BYTES=spec.shared_bytes)
+
+
+class _Sequences:
+    """Roots and pilots end to end, each stored once."""
+
+    def __init__(self) -> None:
+        self._places: dict[bytes, int] = {}
+        self._size = 0
+
+    def place(self, sequence: Samples) -> int:
+        content = sequence.astype(np.complex64).tobytes()
+        if content not in self._places:
+            self._places[content] = self._size
+            self._size += sequence.size
+        return self._places[content]
+
+    def array(self) -> NDArray[np.complex64]:
+        return np.frombuffer(b"".join(self._places), np.complex64)
+
+
+class RadioKernels:
+    """A `JobTable` on a GPU, with ``num_copies`` of its packets end to end."""
+
+    def __init__(self, gpu: Gpu, table: JobTable, num_copies: int = 1) -> None:
+        self._gpu, self._table = gpu, table
+        size = len(table.pool.memory)
+        packets = gpu.allocate(size * num_copies)
+        gpu.write(packets, np.frombuffer(table.pool.memory, np.uint8))
+        filled = 1
+        while more := min(filled, num_copies - filled):
+            gpu.copy(packets + filled * size, packets, more * size)
+            filled += more
+
+        sequences = _Sequences()
+        self._launches = []
+        for number, spec in enumerate(table.kernels):
+            jobs = [job.pack(sequences.place) for group in table.groups if group.kernel == number for job in group.jobs]
+            kernel = gpu.load(build(spec, gpu.info.arch)).kernel(spec.name, NUM_THREADS, spec.shared_bytes)
+            self._launches.append((kernel, gpu.upload(np.stack(jobs))))
+        row_offsets = gpu.upload(np.array(table.pool.row_offsets, np.uint32))
+        self._inputs = (packets, row_offsets, gpu.upload(sequences.array()))
+
+    def enqueue(self, stream: Stream, slot: int) -> None:
+        for number, (kernel, jobs) in enumerate(self._launches):
+            stream.fill(kernel, slot, np.uint32(number), *self._inputs, jobs)
+
+    def compute(self, selection: Selection, results: NDArray[np.uint8]) -> None:
+        """Write the records with one graph launch, outside any slot loop."""
+        gpu = self._gpu
+        mapped = gpu.pinned(len(results))
+        header = np.zeros(1, SLOT_DTYPE)
+        header["results"] = mapped.ctypes.data
+        slot = gpu.upload(np.concatenate([header.view(np.uint32), self._table.describe(selection)]))
+        gpu.stream.capture(lambda stream: self.enqueue(stream, slot)).launch()
+        gpu.stream.wait()
+        results[:] = mapped
+
+
+def decompress_row(gpu: Gpu, pool: PacketPool, rows: Rows) -> NDArray[np.complex64]:
+    """Return the first of ``rows`` as the kernels decompress it."""
+    count = SUBCARRIERS_PER_PRB * rows.num_prbs
+    kernel = gpu.load(compile_cubin(DECOMPRESS_SOURCE, gpu.info.arch)).kernel("decompress", NUM_THREADS)
+    packets = gpu.upload(np.frombuffer(pool.memory, np.uint8))
+    wire, samples = gpu.upload(np.array([rows.pack()], WIRE_DTYPE)), gpu.allocate(8 * count)
+    row = np.uint32(pool.row_offsets[rows.first])
+    gpu.stream.launch(kernel, -(-count // NUM_THREADS), packets, row, wire, np.uint32(count), samples)
+    gpu.stream.wait()
+    return gpu.read(samples, np.complex64, count)

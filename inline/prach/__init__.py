@@ -1,0 +1,1 @@
+"""Random-access preambles: their sequences and their detection."""

@@ -1,0 +1,1 @@
+"""Sounding reference signals: their pilots and the channel estimate."""

@@ -1,0 +1,1 @@
+"""Traffic: from a trace to the number of connected UEs."""

@@ -1,0 +1,76 @@
+"""How traffic sets a cell's connected UEs. `docs/scenarios.md` describes the mapping."""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+
+import numpy as np
+
+from inline.config.network import UeRange
+from inline.traffic.trace import WINDOW_MS
+
+MAX_ATTACHES = 3
+"""Preambles in one occasion. Further UEs wait for the next."""
+
+_FULL_LOAD_PERCENTILE = 95
+_SETUP_MS = 10
+_MEAN_RECONNECT_MS = 1000
+
+
+def to_loads(uplink_bytes: Sequence[int]) -> list[float]:
+    """Scale a trace's windows to loads from 0 to 1."""
+    sizes = np.array(uplink_bytes, np.float64)
+    loads: list[float] = np.minimum(sizes / np.percentile(sizes[sizes > 0], _FULL_LOAD_PERCENTILE), 1).tolist()
+    return loads
+
+
+def built_in_loads(seed: int) -> list[float]:
+    """Return a minute of synthetic load: bursts of about 1 s at random heights, about 2 s apart."""
+    rng = np.random.default_rng(seed)
+    loads: list[float] = []
+    while len(loads) < 60_000 // WINDOW_MS:
+        loads += [rng.uniform(0.2, 1)] * rng.geometric(WINDOW_MS / 1000) + [0.0] * rng.geometric(WINDOW_MS / 2000)
+    return loads
+
+
+class Population:
+    """One cell's UEs. It loops ``loads`` from an offset that ``rng`` chooses.
+
+    Attributes
+    ----------
+    connected : int
+        The UEs that sound, as of the last `advance`.
+    """
+
+    def __init__(self, ues: UeRange, loads: Sequence[float], rng: np.random.Generator) -> None:
+        self._ues, self._loads, self._rng = ues, loads, rng
+        self._offset = int(rng.integers(len(loads)))
+        self._window = 0
+        self._wanted = self.connected = self._wanted_in(0)
+        self._setting_up: deque[tuple[float, int]] = deque()
+        self._reconnect_ms = 0.0  # the first is due at once, so that even a short run has attaches
+
+    def _wanted_in(self, window: int) -> int:
+        """A UE stays until it has been idle for the inactivity time, so the recent peak counts."""
+        ues, loads = self._ues, self._loads
+        recent = range(math.ceil(ues.inactivity_ms / WINDOW_MS) + 1)
+        peak = max(loads[(self._offset + window - age) % len(loads)] for age in recent)
+        return ues.fewest + round(peak * (ues.most - ues.fewest))
+
+    def advance(self, time_ms: float) -> None:
+        if (window := int(time_ms // WINDOW_MS)) != self._window:
+            self._window, self._wanted = window, self._wanted_in(window)
+        while self._setting_up and self._setting_up[0][0] <= time_ms:
+            self.connected += self._setting_up.popleft()[1]
+        self.connected = min(self.connected, self._wanted)
+
+    def attach(self, time_ms: float) -> int:
+        """Return how many UEs send a preamble in an occasion at ``time_ms``."""
+        waiting = self._wanted - self.connected - sum(count for _, count in self._setting_up)
+        joining = min(max(waiting, 0), MAX_ATTACHES)
+        if joining:
+            self._setting_up.append((time_ms + _SETUP_MS, joining))
+        elif time_ms >= self._reconnect_ms:
+            self._reconnect_ms = time_ms + self._rng.exponential(_MEAN_RECONNECT_MS)
+            return 1
+        return joining

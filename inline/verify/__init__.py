@@ -1,0 +1,1 @@
+"""Check either back end against stored reference vectors."""

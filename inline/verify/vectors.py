@@ -1,0 +1,89 @@
+"""Read a folder of reference vectors: ``<family>.json`` lists cases, ``<family>.npz`` holds their arrays."""
+
+import json
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cotenant.errors import InputError
+from cotenant.textfile import open_text
+
+FAMILIES = ("bfp", "sequences", "prach", "srs")
+SCHEMA = 1
+MAX_BYTES = 1 << 30
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    """One case, with its arrays by name."""
+
+    path: Path
+    family: str
+    id: str
+    fields: dict[str, Any]
+    arrays: dict[str, NDArray[Any]]
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Report a missing or ill-formed field as an `InputError` in this case."""
+        try:
+            yield
+        except KeyError as error:
+            raise InputError(f"{self.path}: case {self.id}: {error} is missing or unknown") from None
+        except (ValueError, TypeError, IndexError, ArithmeticError) as error:
+            raise InputError(f"{self.path}: case {self.id}: {error}") from None
+
+
+def _read_index(path: Path) -> list[dict[str, Any]]:
+    with open_text(path) as stream:
+        text = stream.read(MAX_BYTES)
+    try:
+        index = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from None
+    except RecursionError:
+        raise InputError(f"{path}: the JSON is nested too deeply") from None
+    if not isinstance(index, dict) or index.get("schema") != SCHEMA:
+        raise InputError(f'{path}: expected an object with "schema": {SCHEMA}')
+    cases = index.get("cases")
+    if not isinstance(cases, list) or not all(isinstance(case, dict) and "id" in case for case in cases):
+        raise InputError(f'{path}: "cases" must be a list of objects, each with an "id"')
+    return cases
+
+
+def _read_arrays(path: Path) -> dict[str, NDArray[Any]]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
+                raise ValueError("it unpacks to more than 1 GiB")
+        with np.load(path, allow_pickle=False) as arrays:
+            return dict(arrays)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror or error}") from None
+    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"{path}: not a usable .npz file: {error}") from None
+
+
+def read_cases(folder: Path) -> list[Case]:
+    """Return the cases of every family that ``folder`` has."""
+    if not folder.is_dir():
+        raise InputError(f"{folder}: no such folder")
+    cases = []
+    for family in FAMILIES:
+        path = folder / f"{family}.json"
+        if not path.exists() and not path.with_suffix(".npz").exists():
+            continue
+        listed = _read_index(path)
+        arrays = _read_arrays(path.with_suffix(".npz")) if listed else {}
+        for fields in listed:
+            prefix = f"{fields['id']}_"
+            own = {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+            cases.append(Case(path, family, str(fields["id"]), fields, own))
+    return cases
