@@ -1,0 +1,3 @@
+"""Measure a card and fit the sizer's latency model. Every module is internal."""
+
+__all__: list[str] = []
