@@ -1,0 +1,22 @@
+"""Options that several commands take."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+
+class Backend(StrEnum):
+    AUTO = "auto"
+    GPU = "gpu"
+    CPU = "cpu"
+
+
+ScenarioArgument = Annotated[
+    str, typer.Argument(help="typical, memory, bursty, a scenario file, or an OCUDU or srsRAN gNB config.")
+]
+BackendOption = Annotated[Backend, typer.Option(help="auto takes the GPU if there is one.")]
+CellsOption = Annotated[int | None, typer.Option(help="The number of cells, in place of the scenario's.")]
+DeadlineOption = Annotated[float | None, typer.Option(help="The slot deadline, in place of the scenario's.")]
+SeedOption = Annotated[int, typer.Option(help="Seeds the traffic and the emulated packets.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
