@@ -1,0 +1,80 @@
+import os
+import subprocess
+
+import pytest
+from hypothesis import settings
+
+from cotenant.errors import UnavailableError
+from cotenant.gpu.device import Gpu
+from cotenant.gpu.driver import find_gpu
+from tests.support import DATA, ROOT, Cli
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        try:
+            find_gpu()
+        except UnavailableError as error:
+            pytest.skip(f"needs a GPU: {error}")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("COTENANT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        if kernels := os.environ.get("COTENANT_TEST_KERNELS"):  # compiled beforehand
+            os.symlink(kernels, f"{os.environ['COTENANT_CACHE_DIR']}/kernels")  # noqa: PTH211
+        yield
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not DATA.is_dir():
+        pytest.skip(f"the reference data is not at {DATA}; set COTENANT_TEST_DATA")
+    return DATA
+
+
+@pytest.fixture
+def gpu():
+    with Gpu() as device:
+        yield device
+
+
+@pytest.fixture
+def cli(tmp_path):
+    return Cli(tmp_path)
+
+
+@pytest.fixture
+def cli_without_gpu(tmp_path):
+    return Cli(tmp_path, CUDA_VISIBLE_DEVICES="")
+
+
+@pytest.fixture(scope="session")
+def fake_driver(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("fake_driver")
+    flags = "-std=c++17 -O1 -U_FORTIFY_SOURCE -fno-strict-aliasing -shared -fPIC -pthread -Wl,-soname,libcuda.so.1"
+    source = ROOT / "tests/fake_driver/driver.cpp"
+    subprocess.run(["g++", *flags.split(), f"-I{ROOT}", source, "-o", folder / "libcuda.so.1", "-ldl"], check=True)
+    (folder / "libnvidia-ml.so.1").symlink_to("libcuda.so.1")
+    return folder
+
+
+@pytest.fixture
+def fake_cli(tmp_path, fake_driver):
+    """The command line on the fake card, with no profile and no MPS daemon."""
+    cache = tmp_path / "cache"
+    cache.mkdir()
+    (fake_driver / "kernels").mkdir(exist_ok=True)
+    (cache / "kernels").symlink_to(fake_driver / "kernels")
+    return Cli(
+        tmp_path,
+        LD_LIBRARY_PATH=str(fake_driver),
+        PATH=f"{ROOT / 'tests/fake_driver'}:{os.environ['PATH']}",
+        CUDA_MPS_PIPE_DIRECTORY=str(tmp_path / "mps"),
+        FAKE_CUDA_LOG=str(tmp_path / "driver.log"),
+        COTENANT_CACHE_DIR=str(cache),
+    )

@@ -1,0 +1,176 @@
+"""The supervisor, both children and the native loop, on the fake card. It is slow, so the cell is tiny."""
+
+import json
+import os
+import signal
+import time
+from pathlib import Path
+
+import pytest
+
+TINY = """
+deadline_us: 1000000
+radio:
+  bandwidth_mhz: 10
+  num_rx: 1
+  prach: {config_index: 148, zero_correlation_zone: 8}
+  srs: {period_ms: 40, prbs: 4, slots: S}
+  ues: {min: 1, max: 1}
+"""
+
+
+@pytest.fixture(scope="module")
+def profiles():
+    """Lets the first calibration serve the other tests."""
+    return {}
+
+
+@pytest.fixture
+def tiny(fake_cli, profiles):
+    name, folder = fake_cli.write("tiny.yml", TINY), fake_cli.folder / "cache/profiles"
+    if not profiles:
+        path = Path(fake_cli.json("calibrate", name)["profile"])
+        profiles[path.name] = path.read_text()
+        (fake_cli.folder / "driver.log").unlink()
+    folder.mkdir(exist_ok=True)
+    for file, text in profiles.items():
+        (folder / file).write_text(text)
+    return name
+
+
+def log(cli):
+    return (cli.folder / "driver.log").read_text().splitlines()
+
+
+def children(process):
+    pids = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+    return {Path(f"/proc/{pid}/cmdline").read_text().split("\0")[3]: int(pid) for pid in pids}
+
+
+def test_a_first_run_calibrates_and_shares(fake_cli):
+    done = fake_cli("run", fake_cli.write("tiny.yml", TINY + "hold: always\n"), "--work-slots", 20, "--json")
+    summary = json.loads(done.stdout)
+    assert "Calibrating" in done.stderr
+    assert (summary["backend"], summary["gpu"], summary["work_slots"], summary["wrong"]) == ("gpu", "Fake GPU", 20, 0)
+    assert summary["prach"]["detected"] == summary["prach"]["sent"] > 0
+    assert summary["srs"]["matched"] == summary["srs"]["estimated"] > 0
+    assert summary["held"] == 20
+    assert summary["cotenant"]["retained"] > 0
+
+    slots = fake_cli.slots(summary["record"])
+    assert [int(slot["slot"]) for slot in slots] == list(range(summary["slots"]))
+    ran = [slot for slot in slots if slot["status"] == "done"]
+    assert len(ran) == 20
+    assert all(slot["tier"] == slot["claimed_tier"] == "8" and float(slot["predicted_us"]) > 0 for slot in ran)
+    assert all(float(slot["latency_us"]) > float(slot["gpu_us"]) > 0 for slot in ran)
+    assert log(fake_cli) == ["mps start", *["context drained"] * 4, "mps quit"]
+    assert "Calibrating" not in fake_cli("run", "tiny.yml", "--slots", 10, "--mode", "radio-only").stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "tier", "claimed"),
+    [
+        (["--mode", "radio-only"], "8", "0"),
+        (["--mode", "unprotected"], "24", "0"),
+        (["--mode", "partition", "--tier", 16], "16", "16"),
+    ],
+)
+def test_modes_without_holds(fake_cli, tiny, options, tier, claimed):
+    summary = fake_cli.json("run", fake_cli.write(tiny, TINY + "hold: always\n"), "--work-slots", 6, *options)
+    assert (summary["tiers"], summary["held"]) == ({tier: 6}, 0)
+    assert (summary["cotenant"] is None) == ("radio-only" in options)
+    assert fake_cli.slots(summary["record"])[-1]["claimed_tier"] == claimed
+
+
+def test_a_missed_deadline_fails_the_run(fake_cli, tiny):
+    summary = fake_cli.json("run", tiny, "--work-slots", 5, "--deadline-us", 1, "--mode", "radio-only", status=1)
+    assert summary["misses"] == summary["predicted_late"] == 5
+    assert summary["failures"] == ["p99.9 is past the deadline of 1 µs"]
+
+
+def test_a_card_over_its_power_limit_rests_the_cotenant_only_if_the_deadline_needs_it(fake_cli, tiny):
+    fake_cli.environment["FAKE_CUDA_WATTS"] = "800"
+    easy = fake_cli.json("run", tiny, "--seconds", 1)["power"]
+    assert (easy["mean_w"], easy["limit_w"], easy["governed"], easy["rest"]) == (800, 700, False, 0)
+    tight = fake_cli.json("run", tiny, "--seconds", 1, "--deadline-us", 10, status=1)
+    assert tight["power"]["governed"]
+    assert tight["power"]["rest"] > 0.1
+    assert tight["wrong"] == 0
+
+
+def test_a_full_ring_skips_slots_and_the_clock_does_not_wait(fake_cli):
+    """The fake card needs several milliseconds for each of these slots."""
+    name = fake_cli.write("load.yml", "synthetic: {cells: 1, read_mb: 0.01, median_us: 0}")
+    summary = fake_cli.json("run", name, "--slots", 3000, "--mode", "radio-only", status=1)
+    assert summary["work_slots"] == 3000
+    assert 0 < summary["skipped"] <= summary["misses"]
+    assert (summary["wrong"], summary["latency_us"]["max"]) == (0, None)
+    assert [slot["status"] for slot in fake_cli.slots(summary["record"])[:3]] == ["done"] * 3
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_drains_both_processes_and_keeps_the_record(fake_cli, tiny, number):
+    process = fake_cli.start("run", tiny, "--seconds", 200, "--out", "record", "--json")
+    fake_cli.wait_for_slots(process, "record", 200)
+    os.killpg(process.pid, number)
+    summary = json.loads(fake_cli.finish(process).stdout)
+    assert summary["interrupted"]
+    assert summary["cotenant"]["throughput"] > 0
+    assert len(fake_cli.slots("record")) == summary["slots"] >= 200
+    assert json.loads((fake_cli.folder / "record/run.json").read_text())["summary"] == summary
+    assert log(fake_cli) == ["mps start", *["context drained"] * 3, "mps quit"]
+
+
+@pytest.mark.parametrize(("module", "name"), [("controller.radio", "the radio"), ("tenants.process", "the co-tenant")])
+def test_a_child_that_dies_ends_the_run_cleanly(fake_cli, tiny, module, name):
+    process = fake_cli.start("run", tiny, "--seconds", 200, "--out", "record")
+    fake_cli.wait_for_slots(process, "record", 200)
+    os.kill(children(process)[f"cotenant.{module}"], signal.SIGKILL)
+    assert f"{name} was killed by signal 9" in fake_cli.finish(process, 1).stderr
+    assert len(fake_cli.slots("record")) >= 200
+    assert log(fake_cli) == ["mps start", *["context drained"] * 2, "mps quit"]
+
+
+def test_children_drain_when_the_supervisor_dies(fake_cli, tiny):
+    (fake_cli.folder / "mps").mkdir()
+    (fake_cli.folder / "mps/control").touch()  # a running daemon, which is not ours to end
+    process = fake_cli.start("run", tiny, "--seconds", 200, "--out", "record")
+    fake_cli.wait_for_slots(process, "record", 200)
+    process.kill()
+    fake_cli.finish(process, -signal.SIGKILL)  # the children hold its standard error until they end
+    assert log(fake_cli) == ["mps get_server_list", *["context drained"] * 3]
+
+
+def test_slots_that_python_fed_too_late_are_skipped(fake_cli, tiny):
+    process = fake_cli.start("run", tiny, "--seconds", 4, "--mode", "radio-only", "--out", "record", "--json")
+    fake_cli.wait_for_slots(process, "record", 100)
+    radio = children(process)["cotenant.controller.radio"]
+    os.kill(radio, signal.SIGSTOP)
+    time.sleep(1.5)  # longer than the rings
+    os.kill(radio, signal.SIGCONT)
+    summary = json.loads(fake_cli.finish(process, 1).stdout)
+    assert (summary["slots"], summary["wrong"]) == (8000, 0)
+    assert 0 < summary["skipped"] < summary["work_slots"]
+
+
+@pytest.mark.parametrize(
+    ("environment", "status", "message"),
+    [
+        ({"FAKE_CUDA_OLD": "1"}, 2, "supports CUDA 12.4; 13.0"),
+        ({"PATH": "/nonexistent"}, 2, "nvidia-cuda-mps-control is not on PATH"),
+        ({"FAKE_CUDA_REFUSE": "mps"}, 2, "the MPS daemon did not start: no permission"),
+        ({"FAKE_CUDA_REFUSE": "cuGreenCtxCreate"}, 2, "could not be split into green contexts"),
+        ({"FAKE_CUDA_REFUSE": "cuMemAlloc"}, 1, "MiB of GPU memory"),
+    ],
+)
+def test_what_is_missing_is_named(fake_cli, environment, status, message):
+    fake_cli.environment.update(environment)
+    done = fake_cli("run", fake_cli.write("tiny.yml", TINY), "--backend", "gpu", "--out", "record", status=status)
+    assert message in done.stderr
+    assert not (fake_cli.folder / "record").exists()
+    if (fake_cli.folder / "driver.log").exists():
+        assert log(fake_cli)[-1] == "mps quit"
+
+
+def test_a_tier_that_the_card_lacks_is_refused(fake_cli, tiny):
+    assert "--tier must be one of 8, 16 on Fake GPU" in fake_cli("run", tiny, "--tier", 12, status=2).stderr

@@ -1,0 +1,29 @@
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support import ROOT
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    program = tmp_path_factory.mktemp("claims") / "model"
+    source = Path(__file__).with_name("claims_model.cpp")
+    subprocess.run(["g++", "-std=c++17", "-O1", f"-I{ROOT}", source, "-o", program], check=True)
+    return lambda *arguments: json.loads(subprocess.check_output([program, *arguments], timeout=60))
+
+
+def test_no_interleaving_lets_the_two_sides_overlap(model):
+    counts = model("4000")
+    assert counts["overlaps"] == 0
+    assert counts["ignored"] == 0  # a tier that was announced in time is left free
+    assert counts["below_floor"] == 0
+    assert counts["shared"] > 100_000
+    assert counts["squeezed"] > 1000  # the claims really were in the way
+
+
+@pytest.mark.parametrize("side", ["radio", "cotenant"])
+def test_the_model_finds_an_overlap_without_either_fence(model, side):
+    assert model("1000", side)["overlaps"] > 0

@@ -1,0 +1,65 @@
+"""Every kernel compiles, and all rewritten PTX assembles. None of it needs a GPU."""
+
+import pytest
+
+from cotenant.controller.lanes import BRACKET_SOURCE
+from cotenant.gpu import compiler
+from cotenant.synthetic.workload import SOURCE as SYNTHETIC_SOURCE
+from cotenant.tenants import engine, flooder, program
+from inline import kernels
+from inline.prach.job import KERNELS as PRACH_KERNELS
+from inline.srs.job import KERNELS as SRS_KERNELS
+from tests.support import ROOT
+
+ELF = b"\x7fELF"
+RADIO = [*PRACH_KERNELS.values(), *SRS_KERNELS.values()]
+PLAIN = [BRACKET_SOURCE, SYNTHETIC_SOURCE, kernels.DECOMPRESS_SOURCE, ROOT / "tests/cotenant/gc/probes.cu"]
+GATED = [engine.SOURCE, flooder.SOURCE, ROOT / "tests/cotenant/hbm_guard/kernels.cu"]
+
+
+def test_these_are_all_the_kernels():
+    found = {path for package in ("cotenant", "inline", "tests") for path in (ROOT / package).rglob("*.cu")}
+    assert found == {*PLAIN, *GATED, *(spec.source for spec in RADIO)}
+
+
+@pytest.mark.parametrize("spec", RADIO, ids=lambda spec: spec.name)
+def test_radio_kernels_compile(spec):
+    cubin = kernels.build(spec, 90)
+    assert cubin.startswith(ELF)
+    assert spec.name.encode() in cubin
+
+
+@pytest.mark.parametrize("arch", [80, 90])
+@pytest.mark.parametrize("source", PLAIN, ids=lambda path: path.name)
+def test_other_kernels_compile(source, arch):
+    assert compiler.compile_cubin(source, arch).startswith(ELF)
+
+
+@pytest.mark.parametrize("arch", [80, 90])
+@pytest.mark.parametrize("source", GATED, ids=lambda path: path.name)
+def test_cotenant_kernels_assemble_with_and_without_gates(source, arch):
+    assert b"cotenant_holds" in program.build(source, arch, gated=True)
+    assert b"cotenant_holds" not in program.build(source, arch, gated=False)
+
+
+def test_an_edit_changes_the_build(tmp_path):
+    source = tmp_path / "edited.cu"
+    builds = set()
+    for value in (1, 2):
+        source.write_text(f'extern "C" __global__ void store(int* out) {{ *out = {value}; }}')
+        builds |= {compiler.build_id([source]), compiler.compile_cubin(source, 90)}
+    assert len(builds) == 4
+
+
+def test_errors_carry_the_log(tmp_path):
+    (tmp_path / "bad.cu").write_text("nonsense here;")
+    with pytest.raises(compiler.CompileError, match=r"bad\.cu\(1\)"):
+        compiler.compile_cubin(tmp_path / "bad.cu", 90)
+    with pytest.raises(compiler.CompileError, match="line 4"):
+        compiler.assemble(".version 8.0\n.target sm_90\n.address_size 64\n.entry k() { nonsense; }", 90)
+
+
+def test_the_assembler_has_a_time_limit(monkeypatch):
+    monkeypatch.setattr(compiler, "ASSEMBLE_TIMEOUT_S", 0.001)
+    with pytest.raises(compiler.CompileError, match="did not assemble within"):
+        compiler.assemble(".version 8.0\n.target sm_90\n.address_size 64\n.entry slow() { ret; }", 90)

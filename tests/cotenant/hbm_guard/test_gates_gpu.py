@@ -1,0 +1,115 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from cotenant.gc.pairs import create_halves
+from cotenant.hbm_guard.holds import MAX_WAIT_NS, TABLE_DTYPE
+from cotenant.tenants.engine import BATCH, TILE, Engine
+from cotenant.tenants.flooder import Flooder
+from cotenant.tenants.program import load
+
+pytestmark = pytest.mark.gpu
+
+KERNELS = Path(__file__).with_name("kernels.cu")
+
+
+class Holds:
+    """A table that the test writes."""
+
+    def __init__(self, gpu):
+        self.gpu, self.address = gpu, gpu.upload(np.zeros(1, TABLE_DTYPE))
+        self._clock, self._time = load(gpu, KERNELS, None).kernel("pass_gate", 1), gpu.allocate(8)
+
+    def time_ns(self, kernel=None):
+        self.gpu.stream.launch(kernel or self._clock, 1, self._time)
+        self.gpu.stream.wait()
+        return int(self.gpu.read(self._time, np.uint64, 1)[0])
+
+    def publish(self, spans, released=0, expired=0):
+        table = np.zeros(1, TABLE_DTYPE)
+        table["published"], table["released"], table["trust_ns"] = len(spans), released, 200_000
+        table["expired"] = expired
+        for number, (start_ns, lease_ns) in enumerate(spans, 1):
+            table["holds"][0, number] = (start_ns, lease_ns, lease_ns // 2)
+        self.gpu.write(self.address, table)
+
+    def flicker(self):
+        now = self.time_ns()
+        self.publish([(now + 300_000 * n, 150_000) for n in range(1, 31)])
+
+
+@pytest.fixture
+def holds(gpu):
+    return Holds(gpu)
+
+
+@pytest.fixture
+def half(gpu):
+    return create_halves(gpu, "cotenant")[8]
+
+
+@pytest.mark.parametrize("ended", [{"released": 2, "expired": 1}, {"expired": 2}])
+def test_a_loop_does_not_turn_during_unreleased_holds(gpu, holds, half, ended):
+    kernel, count = load(gpu, KERNELS, holds.address).kernel("log_turns", 1), 40_000
+    times = gpu.allocate(8 * count)
+    graph = half.capture(lambda stream: stream.launch(kernel, 1, times, np.uint32(count)))
+    starts = holds.time_ns() + 20_000_000 + 2_000_000 * np.arange(5)
+    holds.publish([(start, 1_000_000) for start in starts], **ended)
+    graph.launch()
+    half.wait()
+    seen = gpu.read(times, np.int64, count)
+
+    def turns(begin_ns, end_ns):
+        return [bool(((seen > start + begin_ns) & (seen < start + end_ns)).any()) for start in starts]
+
+    assert turns(20_000, 1_000_000) == [True, True, False, False, False]
+    assert turns(1_000_000, 2_000_000) == [True] * 5  # a lease runs out
+
+
+def test_a_gate_gives_up_on_a_hold_that_never_ends(gpu, holds):
+    kernel = load(gpu, KERNELS, holds.address).kernel("pass_gate", 1)
+    start = holds.time_ns()
+    holds.publish([(start, 2_000_000_000)])
+    before = holds.time_ns()
+    assert before + MAX_WAIT_NS <= holds.time_ns(kernel) < start + 2_000_000_000
+
+
+def test_divergent_code_is_bit_identical_when_gated(gpu, holds, half):
+    count, threads = 1 << 22, 4096 * 256
+    values = gpu.upload(np.random.default_rng(0).standard_normal(count, np.float32))
+    outputs = []
+    for table in (None, holds.address):
+        kernel, output = load(gpu, KERNELS, table).kernel("ragged", 256), gpu.upload(np.zeros(threads, np.float32))
+        holds.flicker()
+        half.launch(kernel, threads // 256, values, np.uint32(count), output)
+        half.wait()
+        outputs.append(gpu.read(output, np.uint32, threads))
+    assert np.count_nonzero(outputs[0]) > 0.79 * threads
+    assert np.array_equal(*outputs)
+
+
+@pytest.mark.parametrize("program", [Engine, Flooder])
+def test_built_in_cotenants_are_bit_identical_when_gated(gpu, holds, half, program):
+    plain, gated = program(gpu, None), program(gpu, holds.address)
+    plain.enqueue(gpu.stream)
+    holds.flicker()
+    gated.enqueue(half)
+    half.wait()
+    assert np.isfinite(plain.output()).all()
+    assert len(np.unique(plain.output())) > 1000
+    assert plain.output().tobytes() == gated.output().tobytes()
+
+
+def test_the_engine_agrees_with_numpy(gpu):
+    width = 4096
+    engine = Engine(gpu, None, width, num_layers=3)
+    engine.enqueue(gpu.stream)
+    gpu.stream.wait()
+    x = gpu.read(engine.input, np.float16, BATCH * width).reshape(BATCH, width)
+    for weights, bias in engine.layers:
+        tiles = gpu.read(weights, np.float16, width**2).reshape(width // TILE, -1, TILE, TILE)
+        matrix = tiles.swapaxes(1, 2).reshape(width, width).astype(np.float64)
+        x = np.maximum(x @ matrix.T + gpu.read(bias, np.float16, width), 0).astype(np.float16)
+    expected = x.astype(np.float64)
+    assert np.linalg.norm(engine.output() - expected) < 1e-3 * np.linalg.norm(expected)

@@ -1,0 +1,137 @@
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cotenant.gpu.compiler import assemble, compile_ptx
+from cotenant.hbm_guard import holds
+from cotenant.hbm_guard.flow import Block, basic_blocks, loops
+from cotenant.hbm_guard.ptx import PtxError, parse
+from cotenant.hbm_guard.rewriter import insert_gates
+from cotenant.tenants import engine
+
+HEADER = ".version 8.0\n.target sm_90\n.address_size 64\n"
+LOAD = "ld.global.u32 %r1, [%rd1];"
+
+
+def kernel(body, before=""):
+    return f"""{HEADER}{before}
+.visible .entry k(.param .u64 .ptr .align 16 data) .maxntid 64, 1, 1
+{{
+    .reg .pred %p<3>; .reg .b32 %r<5>; .reg .b64 %rd<3>; .shared .align 16 .b8 tile[64];
+    ld.param.u64 %rd1, [data];
+    {body}
+    ret;
+}}
+"""
+
+
+def loop(body, label="LOOP"):
+    return f"{label}: {body} @%p1 bra {label};"
+
+
+def gated_labels(ptx):
+    """Check that the rewrite only inserts, and assembles; return the labels that got a gate."""
+    text = insert_gates(ptx).text
+    assert text.replace(holds.GATE, "").replace(holds.PROLOGUE, "").replace(holds.DECLARATION, "") == ptx
+    assert assemble(text, 90).startswith(b"\x7fELF")
+    return re.findall(r'([\w$]+):(?:\s*\.pragma "nounroll";)?@GATE', text.replace(holds.GATE, "@GATE"))
+
+
+@pytest.mark.parametrize(
+    ("body", "labels"),
+    [
+        (loop(LOAD), ["LOOP"]),
+        (loop("ld.u32 %r1, [%rd1];"), ["LOOP"]),
+        (loop("st.global.v2.u32 [%rd1], {%r1, %r2};"), ["LOOP"]),
+        (loop("cp.async.cg.shared.global.L2::128B [tile], [%rd1], 16;"), ["LOOP"]),
+        (loop("ld.shared::cta.u32 %r1, [tile]; cp.async.wait_all;"), []),
+        (loop("ld.acquire.gpu.global.u32 %r1, [%rd1];"), []),
+        (loop("atom.global.cas.b32 %r1, [%rd1], 0, 1;"), []),
+        (loop(f"// {LOAD}\n /* {LOAD} }} */ add.u32 %r1, %r1, 1;"), []),
+        (loop(loop(LOAD, "INNER")), ["INNER"]),
+        (loop(LOAD + loop("add.u32 %r1, %r1, 1;", "INNER")), ["LOOP"]),
+        (loop(LOAD + loop(LOAD, "INNER")), ["LOOP", "INNER"]),
+        (f"bra LATER; BACK: {LOAD} ret; LATER: bra BACK;", []),
+        (f"bra TEST; BODY: {LOAD} TEST: @!%p1 bra BODY;", ["TEST"]),
+        (f"{{ {loop(LOAD)} }} {{ {loop('add.u32 %r1, %r1, 1;')} }}", ["LOOP"]),
+        (f"TOP: {LOAD} LIST: .branchtargets TOP, OUT; brx.idx %r1, LIST; OUT:", ["TOP"]),
+        (loop(f"{LOAD} @%p2 ret;"), ["LOOP"]),
+    ],
+)
+def test_just_the_loops_with_traffic_are_gated(body, labels):
+    assert gated_labels(kernel(body)) == labels
+
+
+def test_a_pragma_stays_first_in_its_loop():
+    assert f'LOOP: .pragma "nounroll";{holds.GATE}' in insert_gates(kernel(loop(f'.pragma "nounroll"; {LOAD}'))).text
+
+
+def test_a_kernel_without_traffic_is_unchanged():
+    ptx = kernel(loop("add.u32 %r1, %r1, 1;")).replace("\n", "\r\n")
+    assert (insert_gates(ptx).text, insert_gates(ptx).gates) == (ptx, {})
+
+
+def test_device_functions_and_declarations():
+    before = f"""
+.file 1 "a{{b;.cu"
+.global .align 4 .u32 table[2][2] = {{{{1, 2}}, {{3, 4}}}};
+.func (.param .b32 result) walk(.param .b64 address);
+.func (.param .b32 result) walk(.param .b64 address)
+{{
+    .reg .pred %p1; .reg .b32 %r1; .reg .b64 %rd1;
+    .loc 1 2 3
+    {loop(LOAD, "WALK")}
+    st.param.b32 [result], %r1; ret;
+}}"""
+    call = "{ .param .b64 a; .param .b32 r;\n call.uni (r),\n walk,\n (\n a\n );\n }"
+    ptx = kernel(call, before) + ".section .debug_str { .b8 65, 0 }\n"
+    assert gated_labels(ptx) == ["WALK"]
+    assert insert_gates(ptx).gates == {"walk": 1, "k": 1}
+
+
+def test_the_engine_is_gated_at_entry_and_in_its_loop():
+    ptx = compile_ptx(engine.SOURCE, 90)
+    assert insert_gates(ptx).gates["linear"] == 2
+    assert len(gated_labels(ptx)) == 2
+
+
+def test_statements_are_not_lines():
+    module = parse(kernel("A: B: @!%p1\n ld.global.v2.u32\n {%r1, %r2},\n [%rd1+8]; bra A;"))
+    (function,) = module.functions
+    load = function.statements[-3]
+    assert (load.name, load.is_predicated) == ("ld.global.v2.u32", True)
+    assert "".join(load.operands) == "{%r1,%r2},[%rd1+8]"
+    assert [block.successors for block in basic_blocks(module, function)][:3] == [[1], [2], [1]]
+
+
+@given(st.lists(st.lists(st.integers(0, 7), max_size=2), min_size=8, max_size=8))
+def test_every_cycle_lies_inside_a_loop_whose_head_it_passes(successors):
+    found = loops([Block([], own) for own in successors])
+
+    def cycles(path):
+        for successor in successors[path[-1]]:
+            yield from [set(path[path.index(successor) :])] if successor in path else cycles([*path, successor])
+
+    every = list(cycles([0]))
+    assert all(any(each.head in cycle and cycle <= each.blocks for each in found) for cycle in every)
+    assert all(any(each.head in cycle for cycle in every) for each in found)
+
+
+@pytest.mark.parametrize(
+    ("ptx", "message"),
+    [
+        ("hello", "k.ptx:1: PTX starts with a .version"),
+        (kernel("bra NOWHERE;"), "k.ptx:9: the label `NOWHERE` is not defined"),
+        (kernel("/* open"), "k.ptx:9: a comment or a string is not closed"),
+        (kernel(LOAD)[:-3], "k.ptx:10: the file ends where `}` should be"),
+        (kernel("{ add.u32 %r1, %r1, 1 }"), "k.ptx:9: expected `;` before `}`"),
+        (kernel(LOAD).replace("sm_90", "sm_52"), "gates need PTX 6.3 and sm_70"),
+        (insert_gates(kernel(LOAD)).text, "gated already"),
+    ],
+    ids=range(7),
+)
+def test_bad_ptx_is_named_by_line(ptx, message):
+    with pytest.raises(PtxError, match=re.escape(message)):
+        insert_gates(ptx, "k.ptx")

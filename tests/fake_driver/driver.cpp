@@ -1,0 +1,188 @@
+// A libcuda.so.1 for tests: a 24-SM card whose radio kernels really run, on one CPU thread.
+// The co-tenants' kernels only take time. FAKE_CUDA_REFUSE names a call that fails, and
+// FAKE_CUDA_LOG a file that is told of every context that ends, and whether it was drained.
+#include <dlfcn.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdio>
+#include <deque>
+#include <map>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <tuple>
+
+#include "emulate.h"
+// The kernels, after the header that lets them compile.
+#include "cotenant/controller/bracket.cu"
+#include "inline/fronthaul/decompress.cu"
+#include "inline/prach/detector.cu"
+#include "inline/srs/estimator.cu"
+namespace synthetic {
+#include "cotenant/synthetic/load.cu"
+}
+
+namespace {
+
+constexpr int kSms = 24, kNotReady = 600;
+using Work = std::function<void()>;
+using Kernel = std::function<Work(unsigned, unsigned, void**)>;
+
+template <class... Arguments>
+Kernel kernel(void (*function)(Arguments...)) {
+    return [function](unsigned blocks, unsigned threads, void** values) -> Work {
+        const std::tuple<Arguments...> arguments{*static_cast<Arguments*>(*values++)...};
+        return [=] { emulate::run(blocks, threads, [&] { std::apply(function, arguments); }); };
+    };
+}
+
+const Kernel only_time = [](unsigned, unsigned, void**) -> Work { return [] { usleep(500); }; };
+
+const std::map<std::string, Kernel> kernels = {
+    {"begin_slot", kernel(begin_slot)}, {"end_slot", kernel(end_slot)}, {"decompress", kernel(decompress)},
+    {"detect_prach_256", kernel(Prach<8>::run)}, {"detect_prach_1024", kernel(Prach<32>::run)},
+    {"estimate_srs_128", kernel(Srs<4>::run)}, {"estimate_srs_256", kernel(Srs<8>::run)},
+    {"estimate_srs_512", kernel(Srs<16>::run)}, {"estimate_srs_1024", kernel(Srs<32>::run)},
+    {"estimate_srs_2048", kernel(Srs<64>::run)},
+    {"make_input", kernel(synthetic::make_input)}, {"read_input", kernel(synthetic::read_input)},
+    {"do_arithmetic", kernel(synthetic::do_arithmetic)},
+    {"linear", only_time}, {"randomise", only_time}, {"flood", only_time}, {"scramble", only_time},
+};
+
+struct Stream {
+    std::vector<Work>* capture = nullptr;
+    std::atomic<int> pending{0};
+};
+
+struct Resource {  // CUdevResource
+    int type;
+    char padding[92];
+    unsigned sms;
+    char rest[44];
+};
+
+std::atomic<int> in_flight{0};
+
+int submit(Stream* stream, Work work) {
+    if (stream->capture) return stream->capture->push_back(work), 0;
+    struct Queue {
+        std::mutex mutex;
+        std::condition_variable ready;
+        std::deque<Work> items;
+    };
+    static Queue& queue = *new Queue;
+    static std::once_flag started;
+    std::call_once(started, [] {
+        std::thread([] {
+            for (;;) {
+                std::unique_lock lock(queue.mutex);
+                queue.ready.wait(lock, [] { return !queue.items.empty(); });
+                const Work next = std::move(queue.items.front());
+                queue.items.pop_front();
+                lock.unlock();
+                next();
+            }
+        }).detach();
+    });
+    ++stream->pending, ++in_flight;
+    std::lock_guard lock(queue.mutex);
+    queue.items.push_back([=] { work(), --in_flight, --stream->pending; });
+    queue.ready.notify_one();
+    return 0;
+}
+
+void* reserve(size_t size) {
+    return mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+}
+
+template <class T, class Value>
+int give(T* out, Value value) { return *out = T(value), 0; }
+int succeed() { return 0; }
+int refuse() { return 2; }  // CUDA_ERROR_OUT_OF_MEMORY
+int token(void** out) { return give(out, new int); }
+
+}  // namespace
+
+extern "C" {
+int cuGetProcAddress_v2(const char* symbol, void** function, int, unsigned long long, void*) {
+    const std::string name = symbol, padded = " " + name + " ";
+    const std::string idle = " cuInit cuKernelSetAttribute cuMemFree cuMemFreeHost cuMemRelease cuMemAddressFree cuMemUnmap"
+        " cuMemSetAccess cuLibraryUnload cuGraphDestroy cuGraphExecDestroy cuEventDestroy cuStreamDestroy cuGreenCtxDestroy ";
+    const std::string tokens = " cuDevicePrimaryCtxRetain cuLibraryLoadData cuKernelGetFunction cuDevResourceGenerateDesc"
+        " cuGreenCtxCreate cuCtxFromGreenCtx ";
+    const char* refused = getenv("FAKE_CUDA_REFUSE");
+    if (refused && name == refused) return give(function, refuse);
+    if (idle.find(padded) != idle.npos) return give(function, succeed);
+    if (tokens.find(padded) != tokens.npos) return give(function, token);
+    return give(function, dlsym(dlopen("libcuda.so.1", RTLD_NOW), symbol));
+}
+
+int cuDriverGetVersion(int* version) { return give(version, getenv("FAKE_CUDA_OLD") ? 12040 : 13050); }
+int cuDeviceGet(int* device, int) { return give(device, 0); }
+int cuDeviceGetName(char* name, int size, int) { return strncpy(name, "Fake GPU", size), 0; }
+int cuDeviceGetUuid(char* uuid, int) { return memset(uuid, 7, 16), 0; }
+int cuDeviceGetAttribute(int* value, int key, int) { return give(value, key == 16 ? kSms : key == 38 ? 1 << 16 : key == 75 ? 9 : 0); }
+int cuCtxSetCurrent(void*) { return 0; }
+int cuDevicePrimaryCtxRelease(int) {
+    if (FILE* log = getenv("FAKE_CUDA_LOG") ? fopen(getenv("FAKE_CUDA_LOG"), "a") : nullptr)
+        fputs(in_flight ? "context busy\n" : "context drained\n", log), fclose(log);
+    return 0;
+}
+
+int cuDeviceGetDevResource(int, Resource* resource, int) { return give(resource, Resource{1, {}, kSms, {}}); }
+int cuDevSmResourceSplitByCount(Resource* group, unsigned*, const Resource* whole, Resource* rest, unsigned, unsigned count) {
+    return *group = {1, {}, count, {}}, give(rest, Resource{1, {}, whole->sms - count, {}});
+}
+
+int cuMemAlloc(void** address, size_t size) { return give(address, reserve(size)); }
+int cuMemHostAlloc(void** address, size_t size) { return give(address, reserve(size)); }
+int cuMemAddressReserve(void** address, size_t size) { return give(address, reserve(size)); }
+int cuMemGetAllocationGranularity(size_t* size) { return give(size, 1 << 16); }
+int cuMemCreate(long* handle, size_t size) {
+    *handle = memfd_create("fake-device", MFD_CLOEXEC);
+    return write(*handle, std::string(size, '\xAA').data(), size) < 0;
+}
+int cuMemExportToShareableHandle(int* descriptor, long handle) { return give(descriptor, handle); }
+int cuMemImportFromShareableHandle(long* handle, long descriptor) { return give(handle, descriptor); }
+int cuMemMap(void* address, size_t size, size_t, long handle) {
+    return mmap(address, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, handle, 0) == MAP_FAILED;
+}
+int cuMemcpyDtoH(void* to, const void* from, size_t size) { return memcpy(to, from, size), 0; }
+int cuMemcpyHtoDAsync(void* to, const void* from, size_t size) { return memcpy(to, from, size), 0; }
+int cuMemcpyDtoDAsync(void* to, const void* from, size_t size) { return memcpy(to, from, size), 0; }
+int cuStreamWriteValue32_v2(Stream*, unsigned* address, unsigned value) { return give(address, value); }
+int cuStreamWriteValue64_v2(Stream*, u64* address, u64 value) { return give(address, value); }
+
+int cuLibraryGetKernel(const Kernel** found, void*, const char* name) { return kernels.count(name) ? give(found, &kernels.at(name)) : 500; }
+int cuLibraryGetGlobal(void** address, size_t* size) { return *size = 8, give(address, new u64); }
+int cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks) { return give(blocks, 1); }
+int cuLaunchKernel(const Kernel* function, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned, unsigned, unsigned,
+                   Stream* stream, void** arguments) {
+    return submit(stream, (*function)(blocks, threads, arguments));
+}
+
+// NVML, when the library is opened as libnvidia-ml.so.1. The card draws FAKE_CUDA_WATTS of 700, if that is set.
+int nvmlInitWithFlags() { return getenv("FAKE_CUDA_WATTS") ? 0 : 9; }
+int nvmlShutdown() { return 0; }
+int nvmlDeviceGetHandleByUUID(const char*, void** handle) { return token(handle); }
+int nvmlDeviceGetEnforcedPowerLimit(void*, unsigned* limit) { return give(limit, 700'000); }
+int nvmlDeviceGetClockInfo(void*, int, unsigned* clock) { return give(clock, 1980); }
+int nvmlDeviceGetFieldValues(void*, int, unsigned* field) { return give(field + 8, 1000 * atoi(getenv("FAKE_CUDA_WATTS"))); }
+
+int cuStreamCreate(Stream** stream) { return give(stream, new Stream); }
+int cuGreenCtxStreamCreate(Stream** stream) { return give(stream, new Stream); }
+int cuStreamQuery(Stream* stream) { return stream->pending ? kNotReady : 0; }
+int cuEventCreate(Stream** event) { return give(event, new Stream); }
+int cuEventRecord(Stream* event, Stream*) { return submit(event, [] {}); }
+int cuEventQuery(Stream* event) { return cuStreamQuery(event); }
+
+int cuStreamBeginCapture(Stream* stream) { return give(&stream->capture, new std::vector<Work>); }
+int cuStreamEndCapture(Stream* stream, void** graph) { return *graph = stream->capture, give(&stream->capture, nullptr); }
+int cuGraphInstantiateWithFlags(void** executable, void* graph) { return give(executable, graph); }
+int cuGraphLaunch(std::vector<Work>* graph, Stream* stream) {
+    return submit(stream, [graph] { for (const Work& node : *graph) node(); });
+}
+}

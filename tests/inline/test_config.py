@@ -1,0 +1,152 @@
+import gzip
+import json
+import re
+
+import pytest
+
+from cotenant.errors import InputError
+from cotenant.scenarios import scenario
+from inline.workload import read_network
+
+GNB = """cell_cfg:
+  band: 78
+  common_scs: 30
+  channel_bandwidth_MHz: 100
+  nof_antennas_ul: 4
+  tdd_ul_dl_cfg: {dl_ul_tx_period: 5, nof_dl_slots: 3, nof_ul_slots: 1, nof_ul_symbols: 4}
+  prach: {prach_config_index: 159, prach_frequency_start: 22}
+  srs: {type_enabled: periodic, max_nof_sym_per_slot: 2}
+"""
+
+
+def network(text, cells=None):
+    return read_network(scenario.parse(text, "file.yml"), cells)
+
+
+def letters(cell):
+    return "".join({0: "D", 14: "U"}.get(symbols, "S") for symbols in cell.uplink_symbols)
+
+
+def test_real_gnb_configs_load_as_they_stand(data):
+    expected = json.loads((data / "gnb/expected.json").read_text())
+    assert len(expected) == 8
+    for name, facts in expected.items():
+        found = read_network(scenario.load(str(data / "gnb" / name)), None)
+        (cell,), values, derived = found.cells, facts["values"], facts["derived"]
+        prach, config = values["cell_cfg.prach"], cell.prach_config
+        assert (cell.num_prbs, cell.num_rx) == (derived["nof_prb"], values["cell_cfg"]["nof_antennas_ul"])
+        assert letters(cell).replace("S", "D") == derived["tdd_slots"].replace("S", "D")
+        assert sum(cell.uplink_symbols) % 14 == values["cell_cfg.tdd_ul_dl_cfg"]["nof_ul_symbols"]
+        assert (config.format, config.root_index) == (derived["prach_format"], prach["prach_root_sequence_index"])
+        assert config.num_ports == len(prach["ports"])
+        assert cell.link.dynamic_header != values["ru_ofh"]["enable_ul_static_compr_hdr"]
+        assert cell.link.vlan == (5 if "23_10" in name else values["ru_ofh.cells[]"]["vlan_tag_up"])  # an older key
+        is_disabled = values["cell_cfg.srs"]["type_enabled"] == "disabled"
+        assert (cell.srs is None) == is_disabled == any("SRS is disabled" in note for note in found.notes)
+
+
+def test_typical_is_the_design_load():
+    found = read_network(scenario.load("typical"), None)
+    cell = found.cells[0]
+    assert (len(found.cells), cell.num_prbs, cell.num_rx, letters(cell)) == (20, 273, 4, "DDDSU")
+    assert cell.prach_occasions == [range(19 * 14, 19 * 14 + 12)]
+    assert (cell.prach_config.format, cell.prach_config.num_ports, cell.prach_config.num_roots) == ("B4", 4, 64)
+    assert (found.ues[0].fewest, found.ues[0].most, cell.srs_period_slots) == (16, 64, 10)
+    assert len(set(cell.srs_resources)) == 64
+    assert [resource.slot for resource in cell.srs_resources[:4]] == [3, 4, 8, 9]
+    assert len(cell.srs_config(cell.srs, cell.srs_resources[0]).prbs) == 272
+
+
+@pytest.mark.parametrize(
+    ("radio", "firsts", "duration"),
+    [
+        ("tdd: DDDSUUUUUU, prach: {config_index: 7}", [252], 26),
+        ("tdd: U, prach: {config_index: 87}", [532, 536, 540, 546, 550, 554], 4),
+        ("tdd: FDD, scs_khz: 15, prach: {config_index: 16}", [14], 13),
+    ],
+)
+def test_occasions_follow_the_configuration_index(radio, firsts, duration):
+    assert network(f"radio: {{{radio}}}").cells[0].prach_occasions == [range(n, n + duration) for n in firsts]
+
+
+def test_cells_override_the_common_block_and_repeat():
+    text = (
+        GNB
+        + "cells:\n  - pci: 7\n  - {pci: 8, prach: {prach_root_sequence_index: 70}, srs: {type_enabled: disabled}}\n"
+    )
+    found = network(text + "ru_ofh: {compr_bitwidth_ul: 12, cells: [{compr_bitwidth_ul: 14}]}", cells=3)
+    assert [(cell.pci, cell.prach.root_index, cell.prach.frequency_start) for cell in found.cells] == [
+        (7, 1, 22), (8, 70, 22), (9, 1, 22),
+    ]  # fmt: skip
+    assert found.cells[0].srs.compression.width == 14
+    assert "SRS is disabled in 1 of 3 cells" in found.notes[0]
+
+
+def test_the_threshold_margin_scales_the_threshold():
+    text = GNB.replace("prach_frequency_start: 22", "detection_threshold_margin: 2, ports: [0, 1, 2, 3]")
+    assert network(text).cells[0].prach_config.threshold == pytest.approx(2 * 0.081)
+
+
+def test_srs_beside_prach_in_frequency_does_not_collide():
+    assert network(GNB.replace("per_slot: 2", "per_slot: 4, freq_domain_shift: 34")).cells[0].srs.freq_shift == 34
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: text.replace(": ", ":\xa0").encode("utf-16"),
+        lambda text: gzip.compress(text.encode()),
+        lambda text: ("# café\n---\n" + text.replace(": 78", ':\t"78"\t# n78')).encode("cp1252"),
+        lambda text: ("base: &base {band: 78}\n" + text.replace("band: 78", "<<: *base")).encode(),
+    ],
+)
+def test_files_as_people_save_them(tmp_path, save):
+    (tmp_path / "gnb.yml").write_bytes(save(GNB))
+    assert read_network(scenario.load(str(tmp_path / "gnb.yml")), None).cells == network(GNB).cells
+
+
+def test_aliases_are_never_expanded():
+    bomb = "a0: &a0 {x: 1}\n" + "".join(f"a{n}: &a{n} {{<<: [{f'*a{n - 1}, ' * 9}]}}\n" for n in range(1, 60))
+    assert network(bomb + GNB + "  <<: *a59\n").cells == network(GNB).cells
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            GNB.replace("per_slot: 2", "per_slot: 3"),
+            ":8: cell_cfg.srs: SRS collides with PRACH in symbol 11 of slot 19",
+        ),
+        (GNB.replace("index: 159", "index: 7"), ":7: cell_cfg.prach: configuration index 7 collides with the TDD"),
+        (GNB.replace("start: 22", "start: 262"), "PRBs 262 to 273 do not fit a carrier of 273"),
+        (GNB.replace("index: 159", "index: 133"), "unsupported format B1"),
+        (GNB.replace("22}", "22, restricted_set: type_a}"), "prach.restricted_set: must be one of unrestricted"),
+        (GNB.replace("22}", "22, prach_root_sequence_index: 138}"), "must be from 0 to 137, got 138"),
+        (GNB.replace("22}", "22, ports: [0, 1, 2]}"), "PRACH ports must be one of 1, 2, 4"),
+        (GNB.replace("ul: 4", "ul: four"), ":5: cell_cfg.nof_antennas_ul: must be a whole number from 1 to 64"),
+        (GNB.replace("dl_slots: 3", "dl_slots: 4"), "5 slots cannot hold"),
+        (GNB + "  band: 77\n", ":2: cell_cfg.band: given again on line 9"),
+        (GNB.replace("  srs", "\tsrs"), ":8: the line is indented with a tab"),
+        ("cu_cp: {}", "describes no cell"),
+        ("radio: {srs: {period_ms: 5}, ues: {max: 33}}", "33 UEs would collide on the 32 SRS resources"),
+        ("radio: {srs: {tx_ports: 4, cyclic_shifts: 2}}", "2 cyclic shifts of 4 tx ports collide"),
+        ("radio: {srs: {period_ms: 4}}", "the period must be one of 2.5, 5, 10, 20"),
+        ("radio: {srs: {symbols_per_resource: 4}}", "no slot has 4 uplink symbols"),
+        ("radio: {srs: {prbs: 272, first_prb: 2}}", "PRBs 2 to 273 do not fit"),
+        ("radio: {ues: {min: 9, max: 8}}", "must not be above max"),
+        ("radio: {tdd: DDU}", "does not divide 20 ms"),
+        ("radio: {cells: 256, num_rx: 64, srs: {period_ms: 80}}", "the limit is 2 GiB"),
+        ("radio:\n  cels: 2", ":2: radio.cels: unknown key; did you mean cells?"),
+        ("radio: 5", "expected an indented block"),
+        ("radio: {}\ndeadline_us: .nan", ":2: deadline_us: must be a number"),
+        ("version: 2\nnew: 1", "reads scenarios up to version 1"),
+        ("cotenant: engine", "either a `radio` or a `synthetic` block"),
+        ("radio: [1,\n", ":2: not valid YAML"),
+        pytest.param("[" * 5000, "nested too deeply", id="deep"),
+        ("# nothing", "the file is empty"),
+    ],
+)
+def test_bad_files_name_the_place_and_the_cause(text, message):
+    with pytest.raises(InputError, match=f"^file.yml.*{re.escape(message)}"):
+        network(text)

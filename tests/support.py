@@ -1,0 +1,56 @@
+import csv
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+DATA = Path(os.environ.get("COTENANT_TEST_DATA", ROOT.parent / "shared/data")).absolute()
+
+
+class Cli:
+    """Runs the command line as a user does, in `folder`."""
+
+    def __init__(self, folder, **environment):
+        self.folder = folder
+        self.environment = {**os.environ, "COLUMNS": "200", "PYTHONPATH": str(ROOT), **environment}
+
+    def start(self, *arguments, module="cotenant"):
+        return subprocess.Popen(
+            [sys.executable, "-m", module, *map(str, arguments)],
+            cwd=self.folder,
+            env=self.environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            process_group=0,
+        )
+
+    def finish(self, process, status=0):
+        out, err = process.communicate(timeout=240)
+        assert "Traceback" not in err, err
+        assert process.returncode in (status if isinstance(status, tuple) else (status,)), out + err
+        return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+    def __call__(self, *arguments, status=0, module="cotenant"):
+        return self.finish(self.start(*arguments, module=module), status)
+
+    def json(self, *arguments, status=0):
+        return json.loads(self(*arguments, "--json", status=status).stdout)
+
+    def write(self, name, text):
+        (self.folder / name).write_text(text)
+        return name
+
+    def slots(self, record):
+        with (self.folder / record / "slots.csv").open() as stream:
+            return list(csv.DictReader(stream))
+
+    def wait_for_slots(self, process, record, count):
+        deadline = time.monotonic() + 200
+        while not (self.folder / record / "slots.csv").exists() or len(self.slots(record)) < count:
+            assert process.poll() is None, process.communicate()
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
