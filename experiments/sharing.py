@@ -1,0 +1,121 @@
+"""Measure what sharing costs each side: ``python -m experiments.sharing OUT.json [PART...]``.
+
+Each part makes its runs side by side, on one prepared radio and against one baseline.
+"""
+
+import argparse
+import json
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cotenant.cli import setup
+from cotenant.controller.policy import Policy
+from cotenant.controller.run import Baseline, measure_baseline, run_timed
+from cotenant.controller.slots import DONE, Length, Records
+from cotenant.controller.supervisor import Point, Supervisor
+from cotenant.modes import Mode, Program
+from cotenant.report.statistics import Statistics, percentiles
+from cotenant.sizer.model import LatencyModel
+
+Figures = dict[str, Any]
+
+MEMORY_TIER = 56
+
+
+@dataclass(frozen=True, slots=True)
+class Bench:
+    supervisor: Supervisor
+    model: LatencyModel
+    deadline_us: float
+    work_slots: int
+
+    def run(self, mode: Mode, baseline: Baseline | None, tier: int | None = None, hold: bool = False) -> Figures:
+        statistics, batches = Statistics(self.deadline_us), []
+
+        def keep(records: Records, tally: Counter[str]) -> None:
+            statistics.add(records, tally)
+            batches.append(records[records["status"] == DONE])
+
+        policy = Policy(mode, self.deadline_us, tier=tier, always_hold=hold)
+        outcome = run_timed(self.supervisor, policy, self.model, Length(work_slots=self.work_slots), baseline, keep)
+        ran = np.concatenate(batches)
+        parts = {name: percentiles(ran[name]) for name in ("critical_us", "late_us")}
+        return statistics.figures() | parts | asdict(outcome)
+
+
+@contextmanager
+def _bench(scenario: str, work_slots: int) -> Iterator[Bench]:
+    job = setup.read_job(scenario)
+    with (
+        setup.interruptible() as interrupt,
+        Supervisor(setup.require_gpu("this experiment"), job.workload, interrupt) as supervisor,
+    ):
+        model = setup.calibrated_profile(supervisor, job.scenario.deadline_us).model(supervisor.kinds)
+        yield Bench(supervisor, model, job.scenario.deadline_us, work_slots)
+
+
+def memory(work_slots: int) -> Figures:
+    """``memory`` beside the flooder, in each mode."""
+    with _bench("memory", work_slots) as bench:
+        flooder = measure_baseline(bench.supervisor, Program.FLOODER)
+        return {
+            "radio-only": bench.run(Mode.RADIO_ONLY, None, MEMORY_TIER),
+            "full": bench.run(Mode.FULL, flooder, MEMORY_TIER, hold=True),
+            "partition": bench.run(Mode.PARTITION, flooder, MEMORY_TIER),
+            "unprotected": bench.run(Mode.UNPROTECTED, flooder),
+        }
+
+
+def bursty(work_slots: int) -> Figures:
+    """``bursty`` beside the engine: following the load, and on the tier that the sizer gives the peak."""
+    with _bench("bursty", work_slots) as bench:
+        engine = measure_baseline(bench.supervisor, Program.ENGINE)
+        following = bench.run(Mode.FULL, engine)
+        return {"full": following, "static": bench.run(Mode.FULL, engine, max(map(int, following["tiers"])))}
+
+
+def switch(work_slots: int) -> Figures:
+    """The host's time to read the claim, rebind and launch: when the tier has just changed, and when not."""
+    with _bench("typical", work_slots) as bench:
+        supervisor, batches = bench.supervisor, []
+        count = min(work_slots, 10_000) // 2
+        tiers = np.random.default_rng(0).choice(supervisor.tiers, count).tolist()
+        points = [Point(0, 1, tier, False, repeats=2) for tier in tiers]
+        supervisor.sweep(points, 500, lambda records, _: batches.append(records))
+    records = np.concatenate(batches)
+    records = records[records["status"] == DONE]
+    changed, launch_us = np.diff(records["tier"]) != 0, records["launch_us"][1:]
+    return {
+        name: {"slots": int(which.sum()), "launch_us": percentiles(launch_us[which])}
+        for name, which in (("changed", changed), ("same", ~changed))
+    }
+
+
+PARTS: dict[str, Callable[[int], Figures]] = {"memory": memory, "bursty": bursty, "switch": switch}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; all by default")
+    parser.add_argument("--work-slots", type=int, default=50_000)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"no such part: {', '.join(unknown)}")
+    gpu = setup.require_gpu("this experiment")
+    results: Figures = {"format": "cotenant-sharing", "version": 1, "gpu": gpu.name, "cuda_version": gpu.cuda_version}
+    for name in arguments.parts or PARTS:
+        results[name] = PARTS[name](arguments.work_slots)
+        arguments.out.write_text(json.dumps(results, indent=1) + "\n")
+        for run, figures in results[name].items():
+            print(name, run, json.dumps(figures), flush=True)
+
+
+if __name__ == "__main__":
+    main()
