@@ -6,7 +6,9 @@ import pytest
 
 from cotenant.errors import InputError
 from cotenant.scenarios import scenario
+from cotenant.synthetic.workload import read_options
 from inline.workload import read_network
+from tests.support import ROOT
 
 GNB = """cell_cfg:
   band: 78
@@ -150,3 +152,9 @@ def test_aliases_are_never_expanded():
 def test_bad_files_name_the_place_and_the_cause(text, message):
     with pytest.raises(InputError, match=f"^file.yml.*{re.escape(message)}"):
         network(text)
+
+
+def test_the_manual_gives_the_real_defaults():
+    radio, synthetic = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/scenarios.md").read_text(), re.DOTALL)
+    assert network(radio) == network("radio: {srs: {}}")
+    assert read_options(scenario.parse(synthetic, "file.yml"), None) == read_options(scenario.load("bursty"), None)
