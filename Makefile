@@ -1,25 +1,32 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALLED := $(VENV)/.installed
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile
+NATIVE := $(wildcard cotenant/native/*)
 
 .PHONY: run test lint
 
-run: $(INSTALLED)
+run: $(VENV)/.installed
 	$(BIN)/cotenant run $(ARGS)
 
-test: $(INSTALLED)
+test: $(VENV)/.installed-dev
 	$(BIN)/pytest $(ARGS)
 
-lint: $(INSTALLED)
+lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-$(INSTALLED): pyproject.toml $(wildcard cotenant/native/*)
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "cotenant needs Python 3.11 or later: set PYTHON=")'
-	@command -v $(CXX) >/dev/null || { echo "cotenant needs a C++ compiler: install g++"; exit 2; }
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "cotenant needs Python 3.11 or later: set PYTHON=" or 0)'
+	@command -v $(firstword $(CXX)) >/dev/null || { echo "cotenant needs a C++ compiler: install g++"; exit 2; }
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+
+$(VENV)/.installed: pyproject.toml $(NATIVE) | $(BIN)/pip
+	$(PIP) --editable .
 	@touch $@
+
+$(VENV)/.installed-dev: pyproject.toml $(NATIVE) | $(BIN)/pip
+	$(PIP) --editable '.[dev]'
+	@touch $@ $(VENV)/.installed

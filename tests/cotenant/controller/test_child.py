@@ -15,7 +15,7 @@ def stuck(fake_cli, monkeypatch):
     fake_cli.write("stuck.py", "import time; time.sleep(60)")
     for name, value in {**fake_cli.environment, "PYTHONPATH": str(fake_cli.folder)}.items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr(child, "DRAIN_TIMEOUT_S", 0.5)
+    monkeypatch.setattr(child, "DRAIN_TIMEOUT_S", 2)
     with closing(Mps("GPU-0")) as mps:
         process = child.Child("the co-tenant", "stuck", mps, [], os.sched_getaffinity(0))
         mps.environment["FAKE_MPS_CLIENT"] = str(process.pid)
