@@ -9,7 +9,10 @@ import signal
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
+
+from cotenant.hbm_guard.holds import TABLE_DTYPE
 
 TINY = """
 deadline_us: 1000000
@@ -112,6 +115,29 @@ def test_a_card_over_its_power_limit_rests_the_cotenant_only_if_the_deadline_nee
     assert tight["power"]["governed"]
     assert tight["power"]["rest"] > 0.1
     assert tight["wrong"] == 0
+
+
+def test_holds_reach_the_table_that_the_gates_read(fake_cli, tiny):
+    process = fake_cli.start("run", fake_cli.write(tiny, TINY + "hold: always\n"), "--seconds", 200, "--out", "record")
+    fake_cli.wait_for_slots(process, "record", 1500)
+    (page,) = (path for path in Path(f"/proc/{process.pid}/fd").iterdir() if "fake-device" in str(path.resolve()))
+    with page.open("rb") as stream:  # it stays readable when the run has ended
+        process.send_signal(signal.SIGINT)
+        fake_cli.finish(process, (0, 1))
+        (table,) = np.frombuffer(stream.read(TABLE_DTYPE.itemsize), TABLE_DTYPE)
+
+    worked = [slot for slot in fake_cli.slots("record") if slot["status"] != "idle"]
+    last_done = max(number for number, slot in enumerate(worked, 1) if slot["status"] == "done")
+    assert table["released"] == last_done
+    assert table["published"] - len(worked) in (0, 1)  # one may be due just after the end
+    assert 0 < table["expired"] < table["published"]
+    assert table["trust_ns"] == 1_000_000
+    recent = table["holds"][np.arange(len(worked) - 9, len(worked) + 1) % 32]
+    assert set(recent["lease_ns"]) == {4_000_000}
+    starts_ms = (recent["start_ns"] - recent["start_ns"][0]) / 1e6
+    slots = np.array([int(slot["slot"]) for slot in worked[-10:]])
+    assert np.allclose(starts_ms, (slots - slots[0]) / 2, atol=50)
+    assert abs(recent["start_ns"][-1] / 1e9 - time.time()) < 60  # on the fake card's clock, not the loop's
 
 
 def test_a_full_ring_skips_slots_and_the_clock_does_not_wait(fake_cli):
