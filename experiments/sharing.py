@@ -8,7 +8,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ from cotenant.sizer.model import LatencyModel
 Figures = dict[str, Any]
 
 MEMORY_TIER = 56
+SIDE_WORK_SLOTS = 5_000  # for points that are no headline
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,11 +65,12 @@ def memory(work_slots: int) -> Figures:
     """``memory`` beside the flooder, in each mode."""
     with _bench("memory", work_slots) as bench:
         flooder = measure_baseline(bench.supervisor, Program.FLOODER)
+        side = replace(bench, work_slots=min(work_slots, SIDE_WORK_SLOTS))
         return {
             "radio-only": bench.run(Mode.RADIO_ONLY, None, MEMORY_TIER),
             "full": bench.run(Mode.FULL, flooder, MEMORY_TIER, hold=True),
-            "partition": bench.run(Mode.PARTITION, flooder, MEMORY_TIER),
-            "unprotected": bench.run(Mode.UNPROTECTED, flooder),
+            "partition": side.run(Mode.PARTITION, flooder, MEMORY_TIER),
+            "unprotected": side.run(Mode.UNPROTECTED, flooder),
         }
 
 
