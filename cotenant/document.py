@@ -19,6 +19,7 @@ from cotenant.errors import InputError
 from cotenant.textfile import open_text
 
 MAX_CHARACTERS = 1 << 20
+MAX_VALUES = 1_000_000  # with every alias expanded
 _NULL = "tag:yaml.org,2002:null"
 
 
@@ -31,6 +32,20 @@ def read_text(path: Path) -> str:
     return text
 
 
+def _count_values(node: yaml.Node, source: str, counts: dict[int, int]) -> int:
+    """Return how many values ``node`` would expand to, or refuse it. Each node is visited once."""
+    if id(node) not in counts:
+        counts[id(node)] = MAX_VALUES  # what an alias inside its own anchor finds
+        children = node.value if isinstance(node, yaml.CollectionNode) else []
+        if isinstance(node, yaml.MappingNode):
+            children = [each for pair in children for each in pair]
+        counts[id(node)] = 1 + sum(_count_values(child, source, counts) for child in children)
+        if counts[id(node)] > MAX_VALUES:
+            line = node.start_mark.line + 1
+            raise InputError(f"{source}:{line}: aliases expand this to more than {MAX_VALUES:,} values")
+    return counts[id(node)]
+
+
 def parse(text: str, source: str) -> Section:
     """Parse ``text``, which came from the file ``source``."""
     if tabbed := re.search(r"^ *\t[ \t]*[^\s#]", text, re.MULTILINE):  # its depth would be a guess
@@ -39,6 +54,8 @@ def parse(text: str, source: str) -> Section:
     try:
         # Real gNB configs have tabs before comments, which their own parser accepts and PyYAML does not.
         documents = list(yaml.compose_all(re.sub("[\t\xa0]", " ", text), Loader=yaml.SafeLoader))
+        for node in documents:
+            _count_values(node, source, {})
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise InputError(f"{source}:{line}: not valid YAML: {error.problem}") from None

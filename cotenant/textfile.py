@@ -1,4 +1,4 @@
-"""Open text files as people save them: gzipped or not, UTF-8 or UTF-16, with any line ending."""
+"""Open files as people save them: gzipped or not, and text in UTF-8 or UTF-16, with any line ending."""
 
 import codecs
 import gzip
@@ -11,6 +11,30 @@ from typing import TextIO
 
 from cotenant.errors import InputError
 
+Binary = io.BufferedReader | gzip.GzipFile
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn a failure to read ``path`` into an `InputError`."""
+    try:
+        yield
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{path}: the gzip data is damaged or cut short ({error})") from None
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror or error}") from None
+
+
+@contextmanager
+def open_binary(path: Path) -> Iterator[Binary]:
+    """Stream the bytes of ``path``, unzipped. Read them inside `reading`."""
+    with ExitStack() as stack:
+        with reading(path):
+            raw: Binary = stack.enter_context(path.open("rb"))
+            if raw.peek(2).startswith(b"\x1f\x8b"):
+                raw = stack.enter_context(gzip.GzipFile(fileobj=raw))
+        yield raw
+
 
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
@@ -18,17 +42,9 @@ def open_text(path: Path) -> Iterator[TextIO]:
 
     Bytes of a legacy code page are replaced: no field that we read is outside ASCII.
     """
-    try:
-        with ExitStack() as stack:
-            raw: io.BufferedReader | gzip.GzipFile = stack.enter_context(path.open("rb"))
-            if raw.peek(2).startswith(b"\x1f\x8b"):
-                raw = stack.enter_context(gzip.GzipFile(fileobj=raw))
-            head = raw.peek(256)[:256]
-            is_utf16 = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            if not is_utf16 and b"\0" in head:
-                raise InputError(f"{path}: this is a binary file, not text")
-            yield io.TextIOWrapper(raw, encoding="utf-16" if is_utf16 else "utf-8-sig", errors="replace")
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise InputError(f"{path}: the gzip data is damaged or cut short ({error})") from None
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror or error}") from None
+    with open_binary(path) as raw, reading(path):
+        head = raw.peek(256)[:256]
+        is_utf16 = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        if not is_utf16 and b"\0" in head:
+            raise InputError(f"{path}: this is a binary file, not text")
+        yield io.TextIOWrapper(raw, encoding="utf-16" if is_utf16 else "utf-8-sig", errors="replace")

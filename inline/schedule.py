@@ -13,6 +13,7 @@ from inline.batch import JobTable
 from inline.config.network import Network
 from inline.emulator import NOT_SENT, SentPrach, SentSrs
 from inline.traffic.population import MAX_ATTACHES, Population
+from inline.traffic.trace import Load
 from inline.units import SYMBOLS_PER_SLOT
 
 Chosen = list[list[int]]
@@ -86,7 +87,7 @@ class Schedule:
             sizes[tuple(counts)] += 1
         return sizes
 
-    def slots(self, loads: Sequence[Sequence[float]], seed: int) -> Iterator[Chosen]:
+    def slots(self, loads: Sequence[Load], seed: int) -> Iterator[Chosen]:
         """Yield every slot's jobs. The cells take the traces in ``loads`` in turn."""
         ranges, slot_us = self._network.ues, self._network.cells[0].slot_us
         rngs = [np.random.default_rng([seed, cell, 1]) for cell in range(len(ranges))]

@@ -24,7 +24,8 @@ from inline.fronthaul.pool import PacketPool
 from inline.job import Job
 from inline.kernels import RadioKernels
 from inline.schedule import Schedule
-from inline.traffic.population import MAX_ATTACHES, built_in_loads
+from inline.traffic.population import MAX_ATTACHES, built_in_load
+from inline.traffic.trace import Load
 
 MAX_PACKET_BYTES = 2 << 30
 
@@ -49,7 +50,7 @@ def read_network(scenario: scenarios.Scenario, num_cells: int | None) -> Network
     return network
 
 
-def spec(scenario: scenarios.Scenario, num_cells: int | None, loads: Sequence[list[float]], seed: int) -> WorkloadSpec:
+def spec(scenario: scenarios.Scenario, num_cells: int | None, loads: Sequence[Load], seed: int) -> WorkloadSpec:
     """The scenario travels as text, so that a file that changes meanwhile makes no difference."""
     arguments = {
         "text": scenario.text,
@@ -66,9 +67,9 @@ class RadioWorkload(Workload):
 
     notice_slots = None  # an attach is not known in advance
 
-    def __init__(self, text: str, name: str, num_cells: int | None, loads: list[list[float]], seed: int) -> None:
+    def __init__(self, text: str, name: str, num_cells: int | None, loads: Sequence[Load], seed: int) -> None:
         self._network = network = read_network(scenarios.parse(text, name), num_cells)
-        self._loads, self._seed = loads or [built_in_loads(seed)], seed
+        self._loads, self._seed = [Load(*each) for each in loads] or [built_in_load(seed)], seed
         self._num_copies = 1
         self.slot_us = network.cells[0].slot_us
 

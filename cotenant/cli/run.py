@@ -21,7 +21,7 @@ from cotenant.modes import Mode, Program
 def run(
     scenario: ScenarioArgument = "typical",
     traffic: Annotated[
-        list[Path] | None, typer.Option(metavar="FILE", help="A TRACTOR packet trace. Several share the cells.")
+        list[Path] | None, typer.Option(metavar="FILE", help="A traffic trace. Several share the cells.")
     ] = None,
     mode: Annotated[Mode, typer.Option(help="How the GPU is shared.")] = Mode.FULL,
     backend: BackendOption = Backend.AUTO,

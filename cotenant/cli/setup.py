@@ -20,7 +20,6 @@ from cotenant.scenarios import scenario as scenarios
 from cotenant.synthetic import workload as synthetic
 from cotenant.workload import WorkloadSpec
 from inline import workload as radio
-from inline.traffic.population import to_loads
 from inline.traffic.trace import read_trace
 
 
@@ -67,10 +66,13 @@ def read_job(
         options = synthetic.read_options(scenario, cells)
         return Job(scenario, synthetic.spec(options, seed), synthetic.SLOT_US, options.cells, [])
     network = radio.read_network(scenario, cells)
-    if len(traffic) > len(network.cells):
-        raise InputError(f"{name}: {len(traffic)} traces need as many cells, not {len(network.cells)}; use --cells")
-    workload = radio.spec(scenario, cells, [to_loads(read_trace(path)) for path in traffic], seed)
-    return Job(scenario, workload, network.cells[0].slot_us, len(network.cells), network.notes)
+    slot_us, num_cells = network.cells[0].slot_us, len(network.cells)
+    traces = [read_trace(path, slot_us) for path in traffic]
+    loads = [load for trace in traces for load in trace.loads]
+    if len(loads) > num_cells:
+        raise InputError(f"{name}: the traffic is for {len(loads)} cells, not {num_cells}; use --cells")
+    notes = network.notes + [note for trace in traces for note in trace.notes]
+    return Job(scenario, radio.spec(scenario, cells, loads, seed), slot_us, num_cells, notes)
 
 
 def require_gpu(needed_by: str) -> GpuInfo:

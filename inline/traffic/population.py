@@ -1,40 +1,31 @@
-"""How traffic sets a cell's connected UEs. `docs/scenarios.md` describes the mapping."""
+"""How traffic sets a cell's connected UEs. `docs/traffic.md` describes the mapping."""
 
 import math
 from collections import deque
-from collections.abc import Sequence
 
 import numpy as np
 
 from inline.config.network import UeRange
-from inline.traffic.trace import WINDOW_MS
+from inline.traffic.trace import WINDOW_MS, Load
 
 MAX_ATTACHES = 3
 """Preambles in one occasion. Further UEs wait for the next."""
 
-_FULL_LOAD_PERCENTILE = 95
 _SETUP_MS = 10
 _MEAN_RECONNECT_MS = 1000
 
 
-def to_loads(uplink_bytes: Sequence[int]) -> list[float]:
-    """Scale a trace's windows to loads from 0 to 1."""
-    sizes = np.array(uplink_bytes, np.float64)
-    loads: list[float] = np.minimum(sizes / np.percentile(sizes[sizes > 0], _FULL_LOAD_PERCENTILE), 1).tolist()
-    return loads
-
-
-def built_in_loads(seed: int) -> list[float]:
+def built_in_load(seed: int) -> Load:
     """Return a minute of synthetic load: bursts of about 1 s at random heights, about 2 s apart."""
     rng = np.random.default_rng(seed)
     loads: list[float] = []
     while len(loads) < 60_000 // WINDOW_MS:
         loads += [rng.uniform(0.2, 1)] * rng.geometric(WINDOW_MS / 1000) + [0.0] * rng.geometric(WINDOW_MS / 2000)
-    return loads
+    return Load(loads)
 
 
 class Population:
-    """One cell's UEs. It loops ``loads`` from an offset that ``rng`` chooses.
+    """One cell's UEs. It loops ``load``, from an offset that ``rng`` chooses unless the load is aligned.
 
     Attributes
     ----------
@@ -42,9 +33,10 @@ class Population:
         The UEs that sound, as of the last `advance`.
     """
 
-    def __init__(self, ues: UeRange, loads: Sequence[float], rng: np.random.Generator) -> None:
-        self._ues, self._loads, self._rng = ues, loads, rng
-        self._offset = int(rng.integers(len(loads)))
+    def __init__(self, ues: UeRange, load: Load, rng: np.random.Generator) -> None:
+        self._ues, self._loads, self._rng = ues, load.windows, rng
+        self._offset = 0 if load.is_aligned else int(rng.integers(len(load.windows)))
+        self._is_aligned = load.is_aligned
         self._window = 0
         self._wanted = self.connected = self._wanted_in(0)
         self._setting_up: deque[tuple[float, int]] = deque()
@@ -54,6 +46,8 @@ class Population:
         """A UE stays until it has been idle for the inactivity time, so the recent peak counts."""
         ues, loads = self._ues, self._loads
         recent = range(math.ceil(ues.inactivity_ms / WINDOW_MS) + 1)
+        if self._is_aligned:  # nothing came before its start
+            recent = recent[: window + 1]
         peak = max(loads[(self._offset + window - age) % len(loads)] for age in recent)
         return ues.fewest + round(peak * (ues.most - ues.fewest))
 

@@ -19,6 +19,7 @@ GNB = """cell_cfg:
   prach: {prach_config_index: 159, prach_frequency_start: 22}
   srs: {type_enabled: periodic, max_nof_sym_per_slot: 2}
 """
+BOMB = "a0: &a0 {x: 1}\n" + "".join(f"a{n}: &a{n} {{<<: [{f'*a{n - 1}, ' * 9}]}}\n" for n in range(1, 60))
 
 
 def network(text, cells=None):
@@ -108,9 +109,10 @@ def test_files_as_people_save_them(tmp_path, save):
     assert read_network(scenario.load(str(tmp_path / "gnb.yml")), None).cells == network(GNB).cells
 
 
-def test_aliases_are_never_expanded():
-    bomb = "a0: &a0 {x: 1}\n" + "".join(f"a{n}: &a{n} {{<<: [{f'*a{n - 1}, ' * 9}]}}\n" for n in range(1, 60))
-    assert network(bomb + GNB + "  <<: *a59\n").cells == network(GNB).cells
+def test_an_oversized_file_is_refused_unread(tmp_path):
+    (tmp_path / "gnb.yml").write_bytes(gzip.compress(b"a: [" + b"1," * 2**22))
+    with pytest.raises(InputError, match="1 MiB at most"):
+        scenario.load(str(tmp_path / "gnb.yml"))
 
 
 @pytest.mark.parametrize(
@@ -146,6 +148,8 @@ def test_aliases_are_never_expanded():
         ("cotenant: engine", "either a `radio` or a `synthetic` block"),
         ("radio: [1,\n", ":2: not valid YAML"),
         pytest.param("[" * 5000, "nested too deeply", id="deep"),
+        pytest.param(BOMB + GNB, ":7: aliases expand this to more than 1,000,000 values", id="bomb"),
+        ("radio: &self {srs: *self}", ":1: aliases expand"),
         ("# nothing", "the file is empty"),
     ],
 )

@@ -17,7 +17,7 @@ from inline.workload import RadioWorkload, read_network
 
 
 def workload(radio, loads=(), seed=0):
-    return RadioWorkload(f"radio: {{{radio}}}", "test", None, list(loads), seed)
+    return RadioWorkload(f"radio: {{{radio}}}", "test", None, [(windows,) for windows in loads], seed)
 
 
 def computed(load, work):
