@@ -58,7 +58,7 @@ def add_preambles(rng: np.random.Generator, config: PrachConfig, count: int, gri
     """Add ``count`` preambles to ``grid[port, symbol, subcarrier]``, and return `SentPrach.delay_taps`."""
     delay_taps = np.full(NUM_PREAMBLES, NOT_SENT)
     snr_db = _PRACH_SNR_DB - 10 * np.log10(config.num_symbols if config.combines_symbols else 1)
-    for index in rng.choice(NUM_PREAMBLES, count, replace=False):
+    for index in config.first_preamble + rng.choice(config.num_preambles, min(count, config.num_preambles), False):
         delay_taps[index] = rng.uniform(0.3, 0.6) * config.max_delay_taps
         slope = np.exp(-2j * np.pi * np.arange(config.length) * delay_taps[index] / config.dft_size)
         sent = config.preamble(int(index)) / np.sqrt(config.length) * slope
@@ -87,15 +87,15 @@ class RadioUnit:
     def _send(self, grid: Samples, compression: Compression, first_symbol: int, filter_index: int) -> Rows:
         cell, wire = self._cell, compress(grid, compression)
         slot, start = divmod(first_symbol, SYMBOLS_PER_SLOT)
-        first_eaxc = cell.num_rx if filter_index else 0
+        eaxcs = cell.link.prach_eaxcs if filter_index else cell.link.ul_eaxcs
         headers = []
         for port, symbol in np.ndindex(wire.shape[:2]):
-            eaxc = first_eaxc + port
+            eaxc = eaxcs[port]
             message = Message(
                 eaxc, self._sequence_ids[eaxc], slot, cell.slots_per_subframe, start + symbol, filter_index
             )
             self._sequence_ids[eaxc] += 1
-            headers.append(frame_header(cell.link, self._number, message, wire.shape[2], compression))
+            headers.append(frame_header(cell.link, self._number, message, range(wire.shape[2]), compression))
         return self._pool.receive(headers, wire, compression)
 
     def send_prach(self, num_preambles: int) -> SentPrach:
@@ -103,8 +103,7 @@ class RadioUnit:
         config = cell.prach_config
         grid = noise(self._rng, config.num_ports, config.num_symbols, SUBCARRIERS_PER_PRB * config.num_prbs)
         delay_taps = add_preambles(self._rng, config, num_preambles, grid)
-        filter_index = 3 if not config.is_long else 2 if config.format == "3" else 1
-        rows = self._send(grid, cell.prach.compression, cell.prach_occasions[0].start, filter_index)
+        rows = self._send(grid, cell.prach.compression, cell.prach_occasions[0].start, config.filter_index)
         return SentPrach(PrachJob(config, rows), delay_taps)
 
     def send_srs(self, plan: SrsPlan, num_ues: int) -> list[SentSrs]:
@@ -118,6 +117,6 @@ class RadioUnit:
                 ue: cell.srs_config(plan, each) for ue, each in enumerate(resources) if each[:2] == (slot, symbol)
             }
             paths = {ue: add_sounding(self._rng, config, grid) for ue, config in configs.items()}
-            rows = self._send(grid, plan.compression, SYMBOLS_PER_SLOT * slot + symbol, 0)
+            rows = self._send(grid, cell.link.compression, SYMBOLS_PER_SLOT * slot + symbol, 0)
             sent |= {ue: SentSrs(SrsJob(config, rows), slot, *paths[ue]) for ue, config in configs.items()}
         return [sent[ue] for ue in range(num_ues)]

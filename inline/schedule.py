@@ -11,13 +11,16 @@ import numpy as np
 
 from inline.batch import JobTable
 from inline.config.network import Network
-from inline.emulator import NOT_SENT, SentPrach, SentSrs
+from inline.emulator import SentPrach, SentSrs
 from inline.traffic.population import MAX_ATTACHES, Population
 from inline.traffic.trace import Load
 from inline.units import SYMBOLS_PER_SLOT
 
 Chosen = list[list[int]]
 """For each group of a `JobTable`, the indices of the jobs that a slot runs."""
+
+PRACH_VARIANTS = (0, 0, 0, 1, 1, *range(2, MAX_ATTACHES + 1))
+"""The preambles in each of a cell's prepared occasions."""
 
 _FRAME_US = 10_000
 
@@ -54,8 +57,8 @@ class Schedule:
         self._soundings: list[list[_Soundings]] = [[] for _ in range(self._period)]
         for number, (cell, (prach, srs)) in enumerate(zip(cells, sent, strict=True)):
             occasion = _Occasion(number, table.places[prach[0].job][0], [[] for _ in range(MAX_ATTACHES + 1)])
-            for variant in prach:
-                occasion.variants[np.count_nonzero(variant.delay_taps != NOT_SENT)].append(table.places[variant.job][1])
+            for variant, num_attaches in zip(prach, PRACH_VARIANTS, strict=True):
+                occasion.variants[num_attaches].append(table.places[variant.job][1])
             for symbols in cell.prach_occasions:  # an occasion is worked on in the slot in which it ends
                 first = symbols[-1] // SYMBOLS_PER_SLOT % cell.prach_period_slots
                 for occasions in self._occasions[first :: cell.prach_period_slots]:

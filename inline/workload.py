@@ -23,13 +23,12 @@ from inline.emulator import RadioUnit, SentPrach
 from inline.fronthaul.pool import PacketPool
 from inline.job import Job
 from inline.kernels import RadioKernels
-from inline.schedule import Schedule
-from inline.traffic.population import MAX_ATTACHES, built_in_load
+from inline.schedule import PRACH_VARIANTS, Schedule
+from inline.traffic.population import built_in_load
 from inline.traffic.trace import Load
 
 MAX_PACKET_BYTES = 2 << 30
 
-_PRACH_VARIANTS = (0, 0, 0, 1, 1, *range(2, MAX_ATTACHES + 1))  # preambles in each prepared occasion
 _L2_MULTIPLE = 8
 _MIN_MATCHED = 0.9
 
@@ -41,7 +40,7 @@ def read_network(scenario: scenarios.Scenario, num_cells: int | None) -> Network
         network = read_radio_block(scenario.root.section("radio"), num_cells)
     size = sum(
         len({resource[:2] for resource in cell.srs_resources[: ues.most]})
-        * (cell.srs.symbols_per_resource * cell.num_rx * cell.num_prbs * cell.srs.compression.prb_bytes)
+        * (cell.srs.symbols_per_resource * cell.num_rx * cell.num_prbs * cell.link.compression.prb_bytes)
         for cell, ues in zip(network.cells, network.ues, strict=True)
         if cell.srs
     )
@@ -76,7 +75,7 @@ class RadioWorkload(Workload):
         pool, by_cell = PacketPool(), []
         for number, (cell, ues) in enumerate(zip(network.cells, network.ues, strict=True)):
             unit = RadioUnit(number, cell, pool, np.random.default_rng([seed, number, 0]))
-            prach = [unit.send_prach(num_preambles) for num_preambles in _PRACH_VARIANTS]
+            prach = [unit.send_prach(num_preambles) for num_preambles in PRACH_VARIANTS]
             by_cell.append((prach, unit.send_srs(cell.srs, ues.most) if cell.srs else []))
         sent: dict[Job, Any] = {each.job: each for lists in by_cell for own in lists for each in own}
         self._table = table = JobTable(pool, list(sent))

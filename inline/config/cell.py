@@ -7,8 +7,8 @@ from itertools import product
 from typing import Any, Literal, NamedTuple
 
 from inline.fronthaul.bfp import Compression
-from inline.fronthaul.uplane import Link
-from inline.prach.config import KAPPA_PER_SECOND, PrachConfig
+from inline.fronthaul.link import Link
+from inline.prach.config import KAPPA_PER_SECOND, NUM_PREAMBLES, PrachConfig
 from inline.srs.config import MAX_CYCLIC_SHIFTS, SrsConfig
 from inline.tables import find_row, table
 from inline.units import SYMBOLS_PER_SLOT
@@ -42,6 +42,7 @@ class PrachPlan:
     frequency_start: int
     compression: Compression
     threshold_margin: float = 1.0
+    num_preambles: int = NUM_PREAMBLES
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +56,6 @@ class SrsPlan:
     symbols_per_resource: int
     comb: int
     cyclic_shifts: int
-    compression: Compression
     num_tx: int = 1
     slots: str = "SU"
 
@@ -93,6 +93,8 @@ class Cell:
     link: Link
     prach: PrachPlan
     srs: SrsPlan | None
+    prach_on_gpu: bool = True
+    srs_on_gpu: bool = True
 
     def __post_init__(self) -> None:
         if 20 * self.slots_per_subframe % len(self.uplink_symbols):
@@ -137,6 +139,7 @@ class Cell:
                 plan.root_index,
                 plan.zero_correlation_zone,
                 mapping["k_bar"],
+                num_preambles=plan.num_preambles,
                 threshold_margin=plan.threshold_margin,
             )
         except ValueError as error:
@@ -167,6 +170,10 @@ class Cell:
         ]
         return [range(first, first + duration) for first in firsts]
 
+    def first_prach_symbol_id(self, occasion: range) -> int:
+        """Return the symbol id in the packets of an occasion's first repetition."""
+        return 0 if self.link.ignores_prach_start else occasion.start % SYMBOLS_PER_SLOT
+
     @property
     def _prach_prbs(self) -> range:
         return range(self.prach.frequency_start, self.prach.frequency_start + self._prach_mapping["nof_rb"])
@@ -181,6 +188,8 @@ class Cell:
         config, prbs = self.prach_config, self._prach_prbs
         if config.num_ports > self.num_rx:
             raise CellError("prach", f"it has {config.num_ports} ports, but the cell has {self.num_rx} uplink antennas")
+        if self.link.ignores_prach_start and not config.is_long and self._prach_row["occasions_per_slot"] > 1:
+            raise CellError("prach", "with ignore_prach_start_symbol, the occasions of a slot cannot be told apart")
         if prbs.stop > self.num_prbs:
             raise CellError("prach", f"PRBs {prbs[0]} to {prbs[-1]} do not fit a carrier of {self.num_prbs}")
         for slot, symbol in self._prach_symbols(len(self.uplink_symbols)):

@@ -1,7 +1,6 @@
 """Read an OCUDU or srsRAN gNB config as it stands. Absent keys take OCUDU's defaults; others are ignored."""
 
 from dataclasses import replace
-from itertools import cycle, islice
 
 from cotenant.document import Section
 from cotenant.scenarios.scenario import MAX_CELLS
@@ -14,8 +13,10 @@ from inline.config.network import (
     located,
     prach_notes,
     read_compression,
+    refuse_unsupported,
 )
-from inline.fronthaul.uplane import Link
+from inline.config.ru_ofh import read_link
+from inline.prach.config import NUM_PREAMBLES
 from inline.srs.config import MAX_RX
 from inline.units import SYMBOLS_PER_SLOT
 
@@ -43,21 +44,21 @@ def _pattern(section: Section) -> tuple[int, ...]:
     return (0,) * (period - uplink - len(special)) + special + (SYMBOLS_PER_SLOT,) * uplink
 
 
-def _prach(section: Section, unit: Section, is_tdd: bool) -> PrachPlan:
-    section.word("restricted_set", "unrestricted", ("unrestricted",))
+def _prach(section: Section, unit: Section, is_tdd: bool, num_ports: int) -> PrachPlan:
     return PrachPlan(
         config_index=section.integer("prach_config_index", 159 if is_tdd else 16, range(263)),
-        num_ports=len(section.integers("ports", [0], range(MAX_RX))),
+        num_ports=num_ports,
         root_index=section.integer("prach_root_sequence_index", 1, range(838)),
         zero_correlation_zone=section.integer("zero_correlation_zone", 0, range(16)),
         frequency_start=section.integer("prach_frequency_start", 0, range(275)),
         compression=read_compression(unit, "compr_method_prach", "compr_bitwidth_prach"),
         threshold_margin=section.number("detection_threshold_margin", 1, 0.01, 100),
+        num_preambles=section.integer("total_nof_ra_preambles", NUM_PREAMBLES, range(1, NUM_PREAMBLES + 1)),
     )
 
 
-def _srs(section: Section, unit: Section, num_prbs: int) -> SrsPlan | None:
-    if section.word("type_enabled", "disabled", ("disabled", "periodic")) == "disabled":
+def _srs(section: Section, num_prbs: int) -> SrsPlan | None:
+    if section.word("type_enabled", "disabled", ("disabled", "periodic", "aperiodic")) != "periodic":
         return None
     shift = section.integer("freq_domain_shift", 0, range(num_prbs - 3))
     return SrsPlan(
@@ -68,7 +69,6 @@ def _srs(section: Section, unit: Section, num_prbs: int) -> SrsPlan | None:
         symbols_per_resource=section.integer("nof_sym_per_resource", 1, (1, 2, 4)),
         comb=section.integer("tx_comb", 4, (2, 4)),
         cyclic_shifts=section.integer("cyclic_shift_reuse", 1, range(1, 13)),
-        compression=read_compression(unit, "compr_method_ul", "compr_bitwidth_ul"),
     )
 
 
@@ -80,23 +80,30 @@ def _cell(config: Section, unit: Section) -> Cell:
     pattern: tuple[int, ...] = (SYMBOLS_PER_SLOT,)
     if is_tdd:
         pattern = _pattern(tdd) + (_pattern(tdd.section("pattern2")) if "pattern2" in tdd else ())
-    vlans = [unit.integer(key, 0, range(4096)) for key in ("vlan_tag_up", "vlan_tag") if key in unit]
+    prach, srs = config.section("prach"), config.section("srs")
+    refuse_unsupported(prach, srs)
+    num_rx = config.integer("nof_antennas_ul", 1, range(1, MAX_RX + 1))
+    ports = prach.integers("ports", [0], range(MAX_RX))
+    if len(set(ports)) < len(ports):
+        prach.fail("ports", "lists a port twice")
     with located({"tdd": (config, "tdd_ul_dl_cfg"), "prach": (config, "prach"), "srs": (config, "srs")}):
         return Cell(
             pci=config.integer("pci", 1, range(NUM_PCIS)),
             num_prbs=num_prbs,
             scs_khz=scs_khz,
-            num_rx=config.integer("nof_antennas_ul", 1, range(1, MAX_RX + 1)),
+            num_rx=num_rx,
             is_tdd=is_tdd,
             uplink_symbols=pattern,
-            link=Link(vlans[0] if vlans else None, not unit.flag("enable_ul_static_compr_hdr", True)),
-            prach=_prach(config.section("prach"), unit, is_tdd),
-            srs=_srs(config.section("srs"), unit, num_prbs),
+            link=read_link(unit, scs_khz, num_rx, ports),
+            prach=_prach(prach, unit, is_tdd, len(ports)),
+            srs=_srs(srs, num_prbs),
+            prach_on_gpu=unit.flag("prach_rx_to_gpu", True),
+            srs_on_gpu=unit.flag("srs_rx_to_gpu", True),
         )
 
 
 def read_gnb(root: Section, num_cells: int | None) -> Network:
-    """Return the config's cells. With ``num_cells``, they are cut to that many, or repeated with new PCIs."""
+    """Return the config's cells. With ``num_cells``, they are cut to that many, or repeated as other units."""
     common, fronthaul = root.section("cell_cfg"), root.section("ru_ofh")
     listed, units = root.sections("cells"), fronthaul.sections("cells")
     if "cell_cfg" not in root and not listed:
@@ -109,10 +116,11 @@ def read_gnb(root: Section, num_cells: int | None) -> Network:
     ]
     if len({cell.scs_khz for cell in written}) > 1:
         root.fail("cells", "all cells must have the same common_scs, because they share one slot clock")
-    cells = [
-        replace(cell, pci=(cell.pci + number - number % len(written)) % NUM_PCIS)
-        for number, cell in enumerate(islice(cycle(written), num_cells or len(written)))
-    ]
+    cells = written[:num_cells]
+    for number in range(len(written), num_cells or 0):
+        cell = written[number % len(written)]
+        pci = (cell.pci + number - number % len(written)) % NUM_PCIS
+        cells.append(replace(cell, pci=pci, link=replace(cell.link, address=None)))
 
     notes = []
     if silent := sum(cell.srs is None for cell in cells):

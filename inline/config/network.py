@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from cotenant.document import Section
 from inline.config.cell import Cell, CellError
 from inline.fronthaul.bfp import Compression
+from inline.fronthaul.link import DEFAULT_TA4_US, MAX_TA4_US
 
 NUM_PCIS = 1008
 DEFAULT_MIN_UES, DEFAULT_MAX_UES = 16, 64
@@ -35,6 +36,15 @@ class Network:
     ues: list[UeRange]
     notes: list[str] = field(default_factory=list)
 
+    @property
+    def uses_gpu(self) -> bool:
+        """Whether the config leaves any channel on the GPU."""
+        return any(cell.prach_on_gpu or (cell.srs_on_gpu and cell.srs) for cell in self.cells)
+
+    def moved(self, *, to_gpu: bool) -> "Network":
+        """Return it with every channel on one back end, whatever the config chose."""
+        return replace(self, cells=[replace(cell, prach_on_gpu=to_gpu, srs_on_gpu=to_gpu) for cell in self.cells])
+
 
 @contextmanager
 def located(places: Mapping[str, tuple[Section, str]]) -> Iterator[None]:
@@ -50,6 +60,26 @@ def read_compression(section: Section, method_key: str, width_key: str) -> Compr
     method = section.word(method_key, "bfp", ("bfp", "none"))
     width = section.integer(width_key, 9, range(8, 17)) if method == "bfp" else section.integer(width_key, 16, (16,))
     return Compression(method, width)
+
+
+def read_ta4(section: Section, min_key: str, max_key: str) -> tuple[int, int]:
+    latest = section.integer(max_key, DEFAULT_TA4_US[1], range(MAX_TA4_US + 1))
+    earliest = section.integer(min_key, min(DEFAULT_TA4_US[0], latest), range(MAX_TA4_US + 1))
+    if earliest > latest:
+        section.fail(min_key, f"must not be above {max_key}, which is {latest}")
+    return earliest, latest
+
+
+def refuse_unsupported(prach: Section, srs: Section) -> None:
+    """Refuse by name what would change the signal, since ignoring it would give wrong results."""
+    for key in prach.names():
+        if key.startswith("restricted_set") and prach.text(key, "0").lower() not in ("unrestricted", "0"):
+            prach.fail(key, "restricted sets are not supported; only `unrestricted` is")
+    for key in srs.names():
+        # b_hop is 0 to 3, and the resource hops only if it is below b_srs, which is 0 here.
+        off = ("0", "1", "2", "3") if key == "b_hop" else ("neither", "none", "disabled", "false", "no", "off", "0")
+        if "hop" in key.lower() and srs.text(key, "0").lower() not in off:
+            srs.fail(key, "SRS hopping is not supported, in frequency, group or sequence")
 
 
 def prach_notes(cells: list[Cell]) -> list[str]:

@@ -12,9 +12,11 @@ from inline.config.network import (
     located,
     prach_notes,
     read_compression,
+    read_ta4,
+    refuse_unsupported,
 )
 from inline.fronthaul.bfp import Compression
-from inline.fronthaul.uplane import Link
+from inline.fronthaul.link import DEFAULT_MTU, MTU_RANGE, Link, default_eaxcs
 from inline.srs.config import MAX_RX
 from inline.tables import table
 from inline.units import SYMBOLS_PER_SLOT
@@ -45,7 +47,7 @@ def _prach(section: Section, num_rx: int, is_tdd: bool, compression: Compression
     )
 
 
-def _srs(section: Section, num_prbs: int, compression: Compression) -> SrsPlan:
+def _srs(section: Section, num_prbs: int) -> SrsPlan:
     section.allow_only(
         *("period_ms", "prbs", "first_prb", "slots", "symbols_per_slot", "symbols_per_resource"),
         *("comb", "cyclic_shifts", "tx_ports"),
@@ -61,7 +63,6 @@ def _srs(section: Section, num_prbs: int, compression: Compression) -> SrsPlan:
         symbols_per_resource=section.integer("symbols_per_resource", 1, (1, 2, 4)),
         comb=section.integer("comb", 4, (2, 4)),
         cyclic_shifts=section.integer("cyclic_shifts", 1, range(1, 13)),
-        compression=compression,
         num_tx=section.integer("tx_ports", 1, (1, 2, 4)),
         slots=section.word("slots", "su", ("su", "s", "u")).upper(),
     )
@@ -87,8 +88,10 @@ def read_radio_block(radio: Section, num_cells: int | None) -> Network:
     """Return identical cells, but for their PCI. ``num_cells`` overrides the file's count."""
     radio.allow_only(
         *("cells", "bandwidth_mhz", "scs_khz", "num_rx", "tdd", "special_ul_symbols"),
-        *("compression", "iq_width", "prach", "srs", "ues"),
+        *("compression", "iq_width", "dynamic_header", "mtu", "ta4_min_us", "ta4_max_us"),
+        *("prach", "srs", "ues"),
     )
+    refuse_unsupported(radio.section("prach"), radio.section("srs"))
     written = radio.integer("cells", 1, range(1, MAX_CELLS + 1))
     scs_khz = radio.integer("scs_khz", 30, NUM_PRBS)
     num_prbs = NUM_PRBS[scs_khz][radio.integer("bandwidth_mhz", max(NUM_PRBS[scs_khz]), NUM_PRBS[scs_khz])]
@@ -96,9 +99,18 @@ def read_radio_block(radio: Section, num_cells: int | None) -> Network:
     compression = read_compression(radio, "compression", "iq_width")
     pattern = _uplink_symbols(radio)
     prach = _prach(radio.section("prach"), num_rx, pattern is not None, compression)
-    srs = _srs(radio.section("srs"), num_prbs, compression) if "srs" in radio.names() else None
+    srs = _srs(radio.section("srs"), num_prbs) if "srs" in radio.names() else None
+    ta4_min_us, ta4_max_us = read_ta4(radio, "ta4_min_us", "ta4_max_us")
+    link = Link(
+        *default_eaxcs(num_rx, prach.num_ports),
+        compression,
+        dynamic_header=radio.flag("dynamic_header", False),
+        mtu=radio.integer("mtu", DEFAULT_MTU, MTU_RANGE),
+        ta4_min_us=ta4_min_us,
+        ta4_max_us=ta4_max_us,
+    )
     shape = (num_prbs, scs_khz, num_rx, pattern is not None, pattern or (SYMBOLS_PER_SLOT,))
     with located({part: (radio, part) for part in ("tdd", "prach", "srs")}):
-        cells = [Cell(1 + number, *shape, Link(), prach, srs) for number in range(num_cells or written)]
+        cells = [Cell(1 + number, *shape, link, prach, srs) for number in range(num_cells or written)]
     notes = [] if srs else [f"{radio.source} has no `srs` block: SRS is disabled, and only PRACH runs."]
     return Network(cells, [_ues(radio.section("ues"), cells[0])] * len(cells), notes + prach_notes(cells))

@@ -112,6 +112,11 @@ class PrachConfig:
         return self.length == LONG_LENGTH
 
     @property
+    def filter_index(self) -> int:
+        """What marks this format's packets on the fronthaul (O-RAN WG4 CUS)."""
+        return 3 if not self.is_long else 2 if self.format == "3" else 1
+
+    @property
     def num_symbols(self) -> int:
         return int(table("prach_formats")[self.format]["nof_symbols"])
 

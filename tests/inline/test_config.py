@@ -44,6 +44,23 @@ def test_real_gnb_configs_load_as_they_stand(data):
         assert config.num_ports == len(prach["ports"])
         assert cell.link.dynamic_header != values["ru_ofh"]["enable_ul_static_compr_hdr"]
         assert cell.link.vlan == (5 if "23_10" in name else values["ru_ofh.cells[]"]["vlan_tag_up"])  # an older key
+        unit, ports, link = values["ru_ofh"], values["ru_ofh.cells[]"], cell.link
+        assert (cell.pci, cell.scs_khz) == (values["cell_cfg"]["pci"], values["cell_cfg"]["common_scs"])
+        assert (cell.prach.config_index, config.length) == (
+            prach["prach_config_index"],
+            derived["prach_sequence_length"],
+        )
+        assert cell.prach.frequency_start == (prach["prach_frequency_start"] or 0)
+        assert config.zero_correlation_zone == prach["zero_correlation_zone"]
+        assert config.num_preambles == prach["total_nof_ra_preambles"]
+        assert (link.ta4_min_us, link.ta4_max_us, link.mtu) == (unit["ta4_min"], unit["ta4_max"], ports["mtu"])
+        assert link.ignores_size == unit["ignore_ecpri_payload_size"]
+        assert link.ignores_prach_start == unit["ignore_prach_start_symbol"]
+        assert list(link.ul_eaxcs) == ports["ul_port_id"][: cell.num_rx]
+        assert list(link.prach_eaxcs) == [ports["prach_port_id"][port] for port in prach["ports"]]
+        for channel, compression in (("ul", link.compression), ("prach", cell.prach.compression)):
+            assert str(compression) == f"{unit[f'compr_method_{channel}']}{unit[f'compr_bitwidth_{channel}']}"
+        assert (cell.prach_on_gpu, cell.srs_on_gpu) == ("gpu_inline" not in name, True)
         is_disabled = values["cell_cfg.srs"]["type_enabled"] == "disabled"
         assert (cell.srs is None) == is_disabled == any("SRS is disabled" in note for note in found.notes)
 
@@ -81,7 +98,7 @@ def test_cells_override_the_common_block_and_repeat():
     assert [(cell.pci, cell.prach.root_index, cell.prach.frequency_start) for cell in found.cells] == [
         (7, 1, 22), (8, 70, 22), (9, 1, 22),
     ]  # fmt: skip
-    assert found.cells[0].srs.compression.width == 14
+    assert found.cells[0].link.compression.width == 14
     assert "SRS is disabled in 1 of 3 cells" in found.notes[0]
 
 
@@ -125,7 +142,17 @@ def test_an_oversized_file_is_refused_unread(tmp_path):
         (GNB.replace("index: 159", "index: 7"), ":7: cell_cfg.prach: configuration index 7 collides with the TDD"),
         (GNB.replace("start: 22", "start: 262"), "PRBs 262 to 273 do not fit a carrier of 273"),
         (GNB.replace("index: 159", "index: 133"), "unsupported format B1"),
-        (GNB.replace("22}", "22, restricted_set: type_a}"), "prach.restricted_set: must be one of unrestricted"),
+        (GNB.replace("22}", "22, restricted_set: type_a}"), "prach.restricted_set: restricted sets are not supported"),
+        (
+            GNB.replace("slot: 2}", "slot: 2, group_hopping: true}"),
+            ":8: cell_cfg.srs.group_hopping: SRS hopping is not",
+        ),
+        ("radio: {srs: {hopping: frequency}}", "radio.srs.hopping: SRS hopping is not supported"),
+        ("radio: {prach: {restricted_set: type_b}}", "restricted sets are not supported"),
+        (GNB + "ru_ofh: {ul_port_id: [0, 1]}", ":9: ru_ofh.ul_port_id: lists 2 eAxC ids, but the cell uses port 3"),
+        (GNB + "ru_ofh: {cells: [{prach_port_id: [4, 4]}]}", "lists an eAxC id twice"),
+        (GNB + "ru_ofh: {cells: [{ru_mac_addr: 70:b3}]}", "ru_ofh.cells[0].ru_mac_addr: must be a MAC address"),
+        (GNB + "ru_ofh: {ta4_min: 200, ta4_max: 100}", "ta4_min: must not be above ta4_max, which is 100"),
         (GNB.replace("22}", "22, prach_root_sequence_index: 138}"), "must be from 0 to 137, got 138"),
         (GNB.replace("22}", "22, ports: [0, 1, 2]}"), "PRACH ports must be one of 1, 2, 4"),
         (GNB.replace("ul: 4", "ul: four"), ":5: cell_cfg.nof_antennas_ul: must be a whole number from 1 to 64"),

@@ -9,8 +9,9 @@ from cotenant.cli.setup import read_job
 from cotenant.scenarios import scenario
 from inline.emulator import RadioUnit
 from inline.fronthaul.bfp import Compression, compress, decompress
+from inline.fronthaul.link import Link
 from inline.fronthaul.pool import PacketPool
-from inline.fronthaul.uplane import Link, Message, frame_header
+from inline.fronthaul.uplane import Message, frame_header
 from inline.prach.detector import BELOW_THRESHOLD, DETECTED, RESULT_DTYPE
 from inline.srs.estimator import result_dtype
 from inline.workload import RadioWorkload, read_network
@@ -112,7 +113,7 @@ def test_headers_match_a_real_capture(data):
     real = capture[40:74]
     vlan, eaxc, sequence_id, frame, timing = struct.unpack(">14xH6xHB2xBH4x", real)
     message = Message(eaxc, sequence_id, 20 * frame + 2 * (timing >> 12) + (timing >> 6 & 63), 2, timing & 63)
-    ours = frame_header(Link(vlan), 0, message, 51, Compression())
+    ours = frame_header(Link((), (), vlan=vlan), 0, message, range(51), Compression())
     assert (ours[12:30], ours[32:]) == (real[12:30], real[32:])  # all but the addresses and the section id
 
 
