@@ -20,6 +20,10 @@ _GROUPED = re.compile(r"[1-9]\d{0,2}(?:([.,' \xa0\u202f])\d{3})(?:\1\d{3}){0,4}(
 _WHOLE = re.compile(r"(\d{1,18})(?:[.,]0+)?|(0[xX][0-9a-fA-F]{1,15})", re.ASCII)
 
 
+class NoHeaderError(InputError):
+    """The file is of none of the kinds that were looked for."""
+
+
 @dataclass(frozen=True, slots=True)
 class Layout:
     """A kind of file, known by its header. A kind with no header has ``is_row``, and all its columns in order."""
@@ -117,4 +121,4 @@ def read_sheet(path: Path, stream: TextIO, layouts: Sequence[Layout], what: str)
                 if not layout.is_row and all(_plain(column) in names for column in layout.columns):
                     return layout, _rows(path, lines, number, delimiter, _places(f"{path}:{number}", layout, names))
     headers = " or ".join(f"({', '.join(layout.columns)})" for layout in layouts if not layout.is_row)
-    raise InputError(f"{path}: not {what}: its first {HEADER_WITHIN_LINES} lines have no header with {headers}")
+    raise NoHeaderError(f"{path}: not {what}: its first {HEADER_WITHIN_LINES} lines have no header with {headers}")

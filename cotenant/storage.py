@@ -2,7 +2,12 @@
 
 import os
 import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import BinaryIO
+
+from cotenant.errors import CotenantError, InputError
 
 
 def cache_dir(name: str) -> Path:
@@ -20,3 +25,27 @@ def write_whole(path: Path, content: bytes) -> None:
         partial = Path(folder) / path.name
         partial.write_bytes(content)
         partial.replace(path)
+
+
+@contextmanager
+def open_output(path: Path, inputs: Iterable[Path]) -> Iterator[BinaryIO]:
+    """Write a user's file. It replaces an old one only if the block succeeds, and never one of ``inputs``."""
+    with ExitStack() as stack:
+        try:
+            if path.exists() and any(each.exists() and path.samefile(each) for each in inputs):
+                raise InputError(f"{path}: this is also an input, which the output would overwrite")
+            target = partial = path
+            if path.is_file() or not path.exists():  # and not a pipe or a device
+                target = path.resolve()
+                folder = stack.enter_context(tempfile.TemporaryDirectory(dir=target.parent, prefix=".partial-"))
+                partial = Path(folder) / target.name
+            stream = partial.open("wb")
+        except OSError as error:
+            raise InputError(f"{path}: cannot write here: {error.strerror}") from None
+        try:
+            with stream:
+                yield stream
+            if partial != target:
+                partial.replace(target)
+        except OSError as error:
+            raise CotenantError(f"{error.filename or path}: {error.strerror or error}") from None

@@ -57,6 +57,9 @@ class SlotWork:
     descriptor: NDArray[np.uint32]
     note: Any = None
 
+    def has_work(self) -> bool:
+        return any(self.counts)
+
 
 class Workload(ABC):
     """A job that does a varying amount of work in each slot, on one fixed graph.
@@ -121,10 +124,33 @@ class Workload(ABC):
     def check(self, work: SlotWork, results: NDArray[np.uint8]) -> Counter[str]:
         """Compare a slot's results with its input; the count under ``wrong`` fails a run."""
 
+    def aside(self, work: SlotWork) -> None:  # noqa: B027
+        """Start what a slot that has passed does off the GPU, without waiting for it. Optional."""
+
+    def drain(self, *, is_last: bool) -> Counter[str]:
+        """Return the counts of what has ended outside the slots' own checks. The last call waits for all of it."""
+        return Counter()
+
+    def close(self) -> None:  # noqa: B027
+        """Stop what `load` started on the host."""
+
     def failures(self, tally: Mapping[str, int]) -> list[str]:
         """Say what is amiss in the sum of a run's checks."""
         wrong = tally.get("wrong", 0)
         return [f"{wrong} results were wrong"] if wrong else []
+
+
+class Arriving(Workload):
+    """A workload whose slots come by themselves, such as from packets. `slots` is never called on it."""
+
+    @abstractmethod
+    def listen(self) -> int:
+        """Start taking work. Returns the address of a ``Source`` (`native/source.h`), valid until `close`."""
+
+    @property
+    @abstractmethod
+    def is_silent(self) -> bool:
+        """Whether no work has come for so long that the run should end."""
 
 
 @dataclass(frozen=True, slots=True)

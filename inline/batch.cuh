@@ -1,15 +1,33 @@
-// The radio's slot descriptor. batch.py writes it.
+// The radio's slot descriptor. batch.py writes it for prepared rows, and native/dispatcher.h for received ones.
 #pragma once
 #include "cotenant/slot.cuh"
+#include "inline/fronthaul/wire.cuh"
 
 constexpr int kThreads = 128, kWarps = kThreads / 32;
 
-struct Entry {
+// A job whose rows are fixed, in the run's table.
+struct PreparedEntry {
+    using Row = u32;
     u32 job;
     u32 result_offset;
+
+    __device__ const Row* rows(Slot*, const u32* table) const { return table; }
+};
+
+// A job whose rows are in the descriptor, from its word `first_row` on.
+struct ScatteredEntry {
+    using Row = ScatteredRow;
+    u32 job;
+    u32 result_offset;
+    u32 first_row;
+
+    __device__ const Row* rows(Slot* slot, const u32*) const {
+        return reinterpret_cast<const Row*>(slot->descriptor() + first_row);
+    }
 };
 
 // The part of a slot that one kernel works on.
+template <class Entry>
 struct Batch {
     const u8* packets;
     const Entry* entries;

@@ -26,6 +26,13 @@ class Group:
     result_dtype: np.dtype[Any]
 
 
+def _by_key(jobs: Sequence[Job]) -> dict[str, list[Job]]:
+    by_key: dict[str, list[Job]] = {}
+    for job in sorted(jobs, key=lambda job: job.kernel.name):
+        by_key.setdefault(job.key, []).append(job)
+    return by_key
+
+
 class JobTable:
     """Every job that a run may ask for, with the packets that they read.
 
@@ -34,23 +41,25 @@ class JobTable:
     kernels : list of KernelSpec
     groups : list of Group
         In the order of their kernels.
+    cpu_groups : list of Group
+        Of the jobs that are never launched. In `places`, their numbers follow those of ``groups``.
     places : dict
         The group of each job, and its index there.
     """
 
-    def __init__(self, pool: PacketPool, jobs: Sequence[Job]) -> None:
+    def __init__(self, pool: PacketPool, jobs: Sequence[Job], cpu_jobs: Sequence[Job] = ()) -> None:
         self.pool = pool
         self.kernels = sorted({job.kernel for job in jobs})
-        by_key: dict[str, list[Job]] = {}
-        for job in sorted(jobs, key=lambda job: job.kernel.name):
-            by_key.setdefault(job.key, []).append(job)
         self.groups: list[Group] = []
-        for key, members in by_key.items():
+        for key, members in _by_key(jobs).items():
             kernel = self.kernels.index(members[0].kernel)
             first = sum(len(group.jobs) for group in self.groups if group.kernel == kernel)
             self.groups.append(Group(key, members, kernel, first, members[0].result_dtype))
+        self.cpu_groups = [Group(key, own, -1, 0, own[0].result_dtype) for key, own in _by_key(cpu_jobs).items()]
         self.places = {
-            job: (number, index) for number, group in enumerate(self.groups) for index, job in enumerate(group.jobs)
+            job: (number, index)
+            for number, group in enumerate(self.groups + self.cpu_groups)
+            for index, job in enumerate(group.jobs)
         }
 
     def select_all(self) -> Selection:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inline.config.cell import Cell, SrsPlan
+from inline.config.network import Network
 from inline.fronthaul.bfp import Compression, compress
 from inline.fronthaul.pool import PacketPool, Rows
 from inline.fronthaul.uplane import Message, frame_header
@@ -14,12 +15,16 @@ from inline.prach.config import NUM_PREAMBLES, PrachConfig
 from inline.prach.job import PrachJob
 from inline.srs.config import SrsConfig
 from inline.srs.job import SrsJob
+from inline.traffic.population import MAX_ATTACHES
 from inline.units import SUBCARRIERS_PER_PRB, SYMBOLS_PER_SLOT, Samples
 
 NOISE_POWER = 10**-4.5
 """Per element, relative to full scale."""
 
 NOT_SENT = -1.0
+
+PRACH_VARIANTS = (0, 0, 0, 1, 1, *range(2, MAX_ATTACHES + 1))
+"""The preambles in each of a cell's prepared occasions."""
 
 _PRACH_SNR_DB = 3  # per element, after the symbols are summed
 _SRS_SNR_DB = (15, 25)
@@ -120,3 +125,13 @@ class RadioUnit:
             rows = self._send(grid, cell.link.compression, SYMBOLS_PER_SLOT * slot + symbol, 0)
             sent |= {ue: SentSrs(SrsJob(config, rows), slot, *paths[ue]) for ue, config in configs.items()}
         return [sent[ue] for ue in range(num_ues)]
+
+
+def prepare(network: Network, seed: int) -> tuple[PacketPool, list[tuple[list[SentPrach], list[SentSrs]]]]:
+    """Make each cell's `PRACH_VARIANTS`, and one period of its SRS."""
+    pool, by_cell = PacketPool(), []
+    for number, (cell, ues) in enumerate(zip(network.cells, network.ues, strict=True)):
+        unit = RadioUnit(number, cell, pool, np.random.default_rng([seed, number, 0]))
+        prach = [unit.send_prach(num_preambles) for num_preambles in PRACH_VARIANTS]
+        by_cell.append((prach, unit.send_srs(cell.srs, ues.most) if cell.srs else []))
+    return pool, by_cell

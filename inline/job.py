@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inline.fronthaul.pool import Rows
+from inline.prach.config import PrachConfig
+from inline.srs.config import SrsConfig
 from inline.units import Samples
 
 NUM_THREADS = 128
@@ -30,6 +32,9 @@ class Job(Protocol):
     """One PRACH occasion, or one UE's sounding."""
 
     def __hash__(self) -> int: ...
+
+    @property
+    def config(self) -> PrachConfig | SrsConfig: ...
 
     @property
     def rows(self) -> Rows: ...

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cotenant.gpu.compiler import compile_cubin
-from cotenant.gpu.device import Gpu, Stream
+from cotenant.gpu.device import Gpu, Kernel, Stream
 from cotenant.workload import SLOT_DTYPE
 from inline.batch import JobTable, Selection
 from inline.fronthaul.pool import WIRE_DTYPE, PacketPool, Rows
@@ -16,26 +16,44 @@ from inline.units import SUBCARRIERS_PER_PRB, Samples
 DECOMPRESS_SOURCE = Path(__file__).parent / "fronthaul" / "decompress.cu"
 
 
-def build(spec: KernelSpec, arch: int) -> bytes:
-    return compile_cubin(spec.source, arch, ENTRY=spec.name, DFT_SIZE=spec.dft_size, SHARED_BYTES=spec.shared_bytes)
+def _entry(spec: KernelSpec, is_scattered: bool) -> str:
+    return f"{spec.name}_scattered" if is_scattered else spec.name
 
 
-class _Sequences:
+def build(spec: KernelSpec, arch: int, *, is_scattered: bool = False) -> bytes:
+    """Compile a kernel for prepared rows, or for rows that lie scattered as they were received."""
+    return compile_cubin(
+        spec.source,
+        arch,
+        ENTRY=_entry(spec, is_scattered),
+        ENTRY_TYPE="ScatteredEntry" if is_scattered else "PreparedEntry",
+        DFT_SIZE=spec.dft_size,
+        SHARED_BYTES=spec.shared_bytes,
+    )
+
+
+def load(gpu: Gpu, spec: KernelSpec, *, is_scattered: bool = False) -> Kernel:
+    library = gpu.load(build(spec, gpu.info.arch, is_scattered=is_scattered))
+    return library.kernel(_entry(spec, is_scattered), NUM_THREADS, spec.shared_bytes)
+
+
+class Sequences:
     """Roots and pilots end to end, each stored once."""
 
     def __init__(self) -> None:
         self._places: dict[bytes, int] = {}
-        self._size = 0
+        self.size = 0
 
     def place(self, sequence: Samples) -> int:
         content = sequence.astype(np.complex64).tobytes()
         if content not in self._places:
-            self._places[content] = self._size
-            self._size += sequence.size
+            self._places[content] = self.size
+            self.size += sequence.size
         return self._places[content]
 
-    def array(self) -> NDArray[np.complex64]:
-        return np.frombuffer(b"".join(self._places), np.complex64)
+    def array(self, start: int = 0) -> NDArray[np.complex64]:
+        """Return those from the place ``start`` on."""
+        return np.frombuffer(b"".join(each for each, place in self._places.items() if place >= start), np.complex64)
 
 
 class RadioKernels:
@@ -51,12 +69,11 @@ class RadioKernels:
             gpu.copy(packets + filled * size, packets, more * size)
             filled += more
 
-        sequences = _Sequences()
+        sequences = Sequences()
         self._launches = []
         for number, spec in enumerate(table.kernels):
             jobs = [job.pack(sequences.place) for group in table.groups if group.kernel == number for job in group.jobs]
-            kernel = gpu.load(build(spec, gpu.info.arch)).kernel(spec.name, NUM_THREADS, spec.shared_bytes)
-            self._launches.append((kernel, gpu.upload(np.stack(jobs))))
+            self._launches.append((load(gpu, spec), gpu.upload(np.stack(jobs))))
         row_offsets = gpu.upload(np.array(table.pool.row_offsets, np.uint32))
         self._inputs = (packets, row_offsets, gpu.upload(sequences.array()))
 

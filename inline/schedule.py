@@ -11,16 +11,12 @@ import numpy as np
 
 from inline.batch import JobTable
 from inline.config.network import Network
-from inline.emulator import SentPrach, SentSrs
+from inline.emulator import PRACH_VARIANTS, SentPrach, SentSrs
 from inline.traffic.population import MAX_ATTACHES, Population
 from inline.traffic.trace import Load
-from inline.units import SYMBOLS_PER_SLOT
 
 Chosen = list[list[int]]
 """For each group of a `JobTable`, the indices of the jobs that a slot runs."""
-
-PRACH_VARIANTS = (0, 0, 0, 1, 1, *range(2, MAX_ATTACHES + 1))
-"""The preambles in each of a cell's prepared occasions."""
 
 _FRAME_US = 10_000
 
@@ -50,7 +46,7 @@ class Schedule:
     def __init__(
         self, network: Network, table: JobTable, sent: Sequence[tuple[list[SentPrach], list[SentSrs]]]
     ) -> None:
-        self._network, self._num_groups = network, len(table.groups)
+        self._network, self._num_groups = network, len(table.groups) + len(table.cpu_groups)
         cells = network.cells
         self._period = math.lcm(*(each for cell in cells for each in (cell.prach_period_slots, cell.srs_period_slots)))
         self._occasions: list[list[_Occasion]] = [[] for _ in range(self._period)]
@@ -59,10 +55,9 @@ class Schedule:
             occasion = _Occasion(number, table.places[prach[0].job][0], [[] for _ in range(MAX_ATTACHES + 1)])
             for variant, num_attaches in zip(prach, PRACH_VARIANTS, strict=True):
                 occasion.variants[num_attaches].append(table.places[variant.job][1])
-            for symbols in cell.prach_occasions:  # an occasion is worked on in the slot in which it ends
-                first = symbols[-1] // SYMBOLS_PER_SLOT % cell.prach_period_slots
+            for first, ending in cell.prach_occasions_by_slot.items():
                 for occasions in self._occasions[first :: cell.prach_period_slots]:
-                    occasions.append(occasion)
+                    occasions += [occasion] * len(ending)
 
             by_slot: dict[int, _Soundings] = {}
             for ue, sounding in enumerate(srs):

@@ -10,55 +10,33 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cotenant.errors import InputError
 from cotenant.gpu.device import Gpu, Stream
 from cotenant.scenarios import scenario as scenarios
 from cotenant.workload import Kind, SlotWork, Workload, WorkloadSpec
+from inline.aside import Aside
 from inline.batch import JobTable, Selection
 from inline.checker import PrachChecker, SrsChecker
-from inline.config.gnb import read_gnb
-from inline.config.network import Network
-from inline.config.radio_block import read_radio_block
-from inline.emulator import RadioUnit, SentPrach
-from inline.fronthaul.pool import PacketPool
+from inline.config.reader import read_network
+from inline.emulator import SentPrach, prepare
 from inline.job import Job
 from inline.kernels import RadioKernels
-from inline.schedule import PRACH_VARIANTS, Schedule
+from inline.schedule import Schedule
 from inline.traffic.population import built_in_load
 from inline.traffic.trace import Load
-
-MAX_PACKET_BYTES = 2 << 30
 
 _L2_MULTIPLE = 8
 _MIN_MATCHED = 0.9
 
 
-def read_network(scenario: scenarios.Scenario, num_cells: int | None) -> Network:
-    if scenario.kind == "gnb":
-        network = read_gnb(scenario.root, num_cells)
-    else:
-        network = read_radio_block(scenario.root.section("radio"), num_cells)
-    size = sum(
-        len({resource[:2] for resource in cell.srs_resources[: ues.most]})
-        * (cell.srs.symbols_per_resource * cell.num_rx * cell.num_prbs * cell.link.compression.prb_bytes)
-        for cell, ues in zip(network.cells, network.ues, strict=True)
-        if cell.srs
-    )
-    if size > MAX_PACKET_BYTES:
-        raise InputError(f"{scenario.name}: one SRS period has {size / 2**30:.1f} GiB of packets; the limit is 2 GiB")
-    return network
-
-
 def spec(scenario: scenarios.Scenario, num_cells: int | None, loads: Sequence[Load], seed: int) -> WorkloadSpec:
     """The scenario travels as text, so that a file that changes meanwhile makes no difference."""
-    arguments = {
-        "text": scenario.text,
-        "name": scenario.name,
-        "num_cells": num_cells,
-        "loads": loads,
-        "seed": seed,
-    }
+    arguments = {"text": scenario.text, "name": scenario.name, "num_cells": num_cells, "loads": loads, "seed": seed}
     return WorkloadSpec(f"{__name__}:RadioWorkload", arguments)
+
+
+def as_configured(workload: WorkloadSpec) -> WorkloadSpec:
+    """Return it with the channels that its config keeps on the CPU done there, beside the slot loop."""
+    return WorkloadSpec(workload.factory, workload.arguments | {"obeys_config": True})
 
 
 class RadioWorkload(Workload):
@@ -66,37 +44,47 @@ class RadioWorkload(Workload):
 
     notice_slots = None  # an attach is not known in advance
 
-    def __init__(self, text: str, name: str, num_cells: int | None, loads: Sequence[Load], seed: int) -> None:
-        self._network = network = read_network(scenarios.parse(text, name), num_cells)
+    def __init__(
+        self, text: str, name: str, num_cells: int | None, loads: Sequence[Load], seed: int, obeys_config: bool = False
+    ) -> None:
+        network = read_network(scenarios.parse(text, name), num_cells)
+        self._network = network = network if obeys_config else network.moved(to_gpu=True)
+        self._aside: Aside | None = None
         self._loads, self._seed = [Load(*each) for each in loads] or [built_in_load(seed)], seed
         self._num_copies = 1
         self.slot_us = network.cells[0].slot_us
 
-        pool, by_cell = PacketPool(), []
-        for number, (cell, ues) in enumerate(zip(network.cells, network.ues, strict=True)):
-            unit = RadioUnit(number, cell, pool, np.random.default_rng([seed, number, 0]))
-            prach = [unit.send_prach(num_preambles) for num_preambles in PRACH_VARIANTS]
-            by_cell.append((prach, unit.send_srs(cell.srs, ues.most) if cell.srs else []))
+        pool, by_cell = prepare(network, seed)
         sent: dict[Job, Any] = {each.job: each for lists in by_cell for own in lists for each in own}
-        self._table = table = JobTable(pool, list(sent))
+        jobs: dict[bool, list[Job]] = {True: [], False: []}
+        for cell, (prach, srs) in zip(network.cells, by_cell, strict=True):
+            jobs[cell.prach_on_gpu] += [each.job for each in prach]
+            jobs[cell.srs_on_gpu] += [each.job for each in srs]
+        self._table = table = JobTable(pool, jobs[True], jobs[False])
         self._schedule = Schedule(network, table, by_cell)
 
         reference = cache(lambda job: job.compute(pool.samples(job.rows)))
-        truths = [[sent[job] for job in group.jobs] for group in table.groups]
+        truths = [[sent[job] for job in group.jobs] for group in table.groups + table.cpu_groups]
         self._checkers = [
             (PrachChecker if isinstance(own[0], SentPrach) else SrsChecker)(own, reference) for own in truths
         ]
 
-        most = np.max(list(self._schedule.counts([ues.most for ues in network.ues])), axis=0).tolist()
+        most = np.max(list(self._counts([ues.most for ues in network.ues])), axis=0).tolist()
         self.kinds = tuple(Kind(group.key, count) for group, count in zip(table.groups, most, strict=True))
         self.descriptor_words, self.result_bytes = table.descriptor_words(most), table.result_bytes(most)
         self.sources = tuple(sorted({kernel.source for kernel in table.kernels}))
 
+    def _counts(self, connected: Sequence[int]) -> Counter[tuple[int, ...]]:
+        """Return how often a period has slots of each size on the GPU, given each cell's number of UEs."""
+        return Counter(counts[: len(self._table.groups)] for counts in self._schedule.counts(connected).elements())
+
     def _work(self, selection: Selection, turn: int) -> SlotWork:
-        counts = tuple(map(len, selection))
+        """``selection`` may go on with the groups that are on the CPU."""
+        launched = selection[: len(self.kinds)]
+        counts = tuple(map(len, launched))
         if not any(counts):
-            return SlotWork(counts, np.zeros(0, np.uint32))
-        return SlotWork(counts, self._table.describe(selection, turn % self._num_copies), selection)
+            return SlotWork(counts, np.zeros(0, np.uint32), selection)
+        return SlotWork(counts, self._table.describe(launched, turn % self._num_copies), selection)
 
     def slots(self) -> Iterator[SlotWork]:
         turn = 0
@@ -106,7 +94,7 @@ class RadioWorkload(Workload):
 
     def usual_counts(self) -> Counter[tuple[int, ...]]:
         """One period of the schedule, with every cell half way between its fewest UEs and its most."""
-        return self._schedule.counts([(ues.fewest + ues.most) // 2 for ues in self._network.ues])
+        return self._counts([(ues.fewest + ues.most) // 2 for ues in self._network.ues])
 
     def uniform(self, kind: int, count: int) -> Iterator[SlotWork]:
         selection = [np.zeros(0, np.intp)] * len(self.kinds)
@@ -120,6 +108,8 @@ class RadioWorkload(Workload):
         fewest = math.ceil(_L2_MULTIPLE * gpu.info.l2_bytes / len(self._table.pool.memory))
         self._num_copies = next(count for count in count_from(fewest) if math.gcd(count, 210) == 1)
         self._kernels = RadioKernels(gpu, self._table, self._num_copies)
+        if self._table.cpu_groups:
+            self._aside = Aside(self._table, self._checkers[len(self.kinds) :])
 
     def enqueue(self, stream: Stream, slot: int) -> None:
         self._kernels.enqueue(stream, slot)
@@ -129,12 +119,24 @@ class RadioWorkload(Workload):
 
     def check(self, work: SlotWork, results: NDArray[np.uint8]) -> Counter[str]:
         tally: Counter[str] = Counter()
+        launched = work.note[: len(self.kinds)]
         for checker, chosen, records in zip(
-            self._checkers, work.note, self._table.records(work.note, results), strict=True
+            self._checkers, launched, self._table.records(launched, results), strict=False
         ):
             if len(chosen):
                 tally.update(checker.check(chosen, records))
         return tally
+
+    def aside(self, work: SlotWork) -> None:
+        if self._aside and (selection := work.note[len(self.kinds) :]):
+            self._aside.submit(selection)
+
+    def drain(self, *, is_last: bool) -> Counter[str]:
+        return self._aside.drain(is_last=is_last) if self._aside else Counter()
+
+    def close(self) -> None:
+        if self._aside:
+            self._aside.close()
 
     def failures(self, tally: Mapping[str, int]) -> list[str]:
         found = super().failures(tally)

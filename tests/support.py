@@ -9,6 +9,19 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("COTENANT_TEST_DATA", ROOT.parent / "shared/data")).absolute()
 
+# A tiny cell, for the fake card's sake, with `prach_rx_to_gpu` and `srs_rx_to_gpu` to be filled in.
+SPLIT_GNB = """cell_cfg:
+  band: 78
+  common_scs: 30
+  channel_bandwidth_MHz: 10
+  tdd_ul_dl_cfg: {dl_ul_tx_period: 20, nof_dl_slots: 18, nof_ul_slots: 2}
+  prach: {prach_config_index: 159, zero_correlation_zone: 8}
+  srs: {type_enabled: periodic, period_ms: 10, max_nof_sym_per_slot: 1, tx_comb: 2}
+ru_ofh:
+  ta4_max: 1000000
+  cells: [{prach_rx_to_gpu: %s, srs_rx_to_gpu: %s}]
+"""
+
 
 class Cli:
     """Runs the command line as a user does, in `folder`."""

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from cotenant.cli import calibrate, run, verify
+from cotenant.cli import calibrate, emulate, inspect, replay, run, verify
 from cotenant.errors import CotenantError
 
 __all__: list[str] = []
@@ -18,6 +18,9 @@ _app = typer.Typer(
 )
 _app.command()(run.run)
 _app.command()(calibrate.calibrate)
+_app.command()(emulate.emulate)
+_app.command()(replay.replay)
+_app.command()(inspect.inspect)
 _app.command()(verify.verify)
 
 

@@ -1,6 +1,7 @@
 """Options that several commands take."""
 
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -15,8 +16,16 @@ class Backend(StrEnum):
 ScenarioArgument = Annotated[
     str, typer.Argument(help="typical, memory, bursty, a scenario file, or an OCUDU or srsRAN gNB config.")
 ]
-BackendOption = Annotated[Backend, typer.Option(help="auto takes the GPU if there is one.")]
+BackendOption = Annotated[
+    Backend, typer.Option(help="auto takes the GPU if there is one, for the channels that a config leaves there.")
+]
 CellsOption = Annotated[int | None, typer.Option(help="The number of cells, in place of the scenario's.")]
 DeadlineOption = Annotated[float | None, typer.Option(help="The slot deadline, in place of the scenario's.")]
+TrafficOption = Annotated[
+    list[Path] | None, typer.Option(metavar="FILE", help="A traffic trace. Several share the cells.")
+]
+SlotsOption = Annotated[int | None, typer.Option(help="Stop after this many slots.")]
+WorkSlotsOption = Annotated[int | None, typer.Option(help="Stop after this many slots with work.")]
+RingDepthOption = Annotated[int, typer.Option(help="Slots that wait for packets at once.")]
 SeedOption = Annotated[int, typer.Option(help="Seeds the traffic and the emulated packets.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]

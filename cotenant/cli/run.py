@@ -12,26 +12,35 @@ from cotenant.cli.options import (
     CellsOption,
     DeadlineOption,
     JsonOption,
+    RingDepthOption,
     ScenarioArgument,
     SeedOption,
+    SlotsOption,
+    TrafficOption,
+    WorkSlotsOption,
 )
+from cotenant.errors import InputError
 from cotenant.modes import Mode, Program
 
 
 def run(
     scenario: ScenarioArgument = "typical",
-    traffic: Annotated[
-        list[Path] | None, typer.Option(metavar="FILE", help="A traffic trace. Several share the cells.")
+    traffic: TrafficOption = None,
+    interface: Annotated[
+        str | None,
+        typer.Option(metavar="IF", help="Receive the packets on this interface, in place of emulating them."),
     ] = None,
+    ring_depth: RingDepthOption = 4,
     mode: Annotated[Mode, typer.Option(help="How the GPU is shared.")] = Mode.FULL,
     backend: BackendOption = Backend.AUTO,
     cotenant: Annotated[
         Program | None, typer.Option(help="The built-in co-tenant, in place of the scenario's.")
     ] = None,
-    slots: Annotated[int | None, typer.Option(help="Stop after this many slots.")] = None,
-    work_slots: Annotated[int | None, typer.Option(help="Stop after this many slots with work.")] = None,
+    slots: SlotsOption = None,
+    work_slots: WorkSlotsOption = None,
     seconds: Annotated[
-        float | None, typer.Option(help="Stop after this much radio time. [default: 10; 0.1 on the CPU]")
+        float | None,
+        typer.Option(help="Stop after this much radio time. [default: 10; 0.1 on the CPU; no end on an interface]"),
     ] = None,
     cells: CellsOption = None,
     deadline_us: DeadlineOption = None,
@@ -44,7 +53,11 @@ def run(
     from cotenant.cli import running, setup
     from cotenant.report.terminal import render_summary
 
-    request = running.Request(mode, backend, cotenant, slots, work_slots, seconds, tier, out)
+    request = running.Request(
+        mode, backend, cotenant, setup.Span(slots, work_slots, seconds), tier, out, interface, ring_depth
+    )
+    if interface is not None and traffic:
+        raise InputError("--traffic cannot go with --interface, whose packets are the traffic")
     job = setup.read_job(scenario, traffic or [], cells, deadline_us, seed)
     summary = running.execute(job, request, {"traffic": [str(path) for path in traffic or []], "seed": seed})
     if as_json:

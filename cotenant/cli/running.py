@@ -1,9 +1,9 @@
 """The steps of ``cotenant run``: prepare, calibrate if need be, run, record."""
 
-import math
 import threading
 import time
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -24,8 +24,14 @@ from cotenant.modes import Mode, Program
 from cotenant.report.record import RunRecord
 from cotenant.report.statistics import Statistics
 from cotenant.report.terminal import LiveView
+from inline.config.network import Network
+from inline.fronthaul.interface import Interface
+from inline.receiver import live
+from inline.receiver.diagnosis import summarise
+from inline.receiver.intake import Intake
+from inline.receiver.listener import Listener
+from inline.workload import as_configured
 
-MAX_SLOTS = 100_000_000
 _GPU_SECONDS, _CPU_SECONDS = 10.0, 0.1
 
 
@@ -36,32 +42,35 @@ class Request:
     mode: Mode
     backend: Backend
     cotenant: Program | None
-    slots: int | None
-    work_slots: int | None
-    seconds: float | None
+    span: setup.Span
     tier: int | None
     out: Path | None
+    interface: str | None
+    ring_depth: int
 
     def __post_init__(self) -> None:
-        if sum(value is not None for value in (self.slots, self.work_slots, self.seconds)) > 1:
-            raise InputError("give only one of --slots, --work-slots and --seconds")
-        setup.require_range("--slots", self.slots, 1, MAX_SLOTS)
-        setup.require_range("--work-slots", self.work_slots, 1, MAX_SLOTS)
-        setup.require_range("--seconds", self.seconds, 0.0005, MAX_SLOTS // 2000)
+        setup.require_depth(self.ring_depth)
         setup.require_range("--tier", self.tier, 1, 1024)
         if self.tier and self.mode == Mode.UNPROTECTED:
             raise InputError("--tier cannot go with --mode unprotected, which has no partition")
 
-    def length(self, slot_us: float, default_seconds: float) -> Length:
-        if self.slots or self.work_slots:
-            return Length(self.slots, self.work_slots)
-        return Length(math.ceil(round((self.seconds or default_seconds) * 1e6 / slot_us, 6)))
-
 
 class _Run:
-    def __init__(self, job: setup.Job, length: Length, record: RunRecord, statistics: Statistics) -> None:
-        self._job, self._length, self._record, self._statistics = job, length, record, statistics
-        self._view = LiveView(statistics, length)
+    def __init__(
+        self, job: setup.Job, request: Request, length: Length, record: RunRecord, statistics: Statistics
+    ) -> None:
+        self._job, self._request, self._length, self._record, self._statistics = (
+            job,
+            request,
+            length,
+            record,
+            statistics,
+        )
+        self._view = LiveView(statistics, length, is_received=request.interface is not None)
+
+    def _listening(self) -> None:
+        self._view.stage = "Waiting for packets..."
+        setup.tell(f"Listening on {self._request.interface}.")
 
     def _on_slots(self, records: Records, tally: Counter[str]) -> None:
         self._record.add(records)
@@ -72,12 +81,27 @@ class _Run:
         return Live(self._view, console=setup.console(stderr=True), transient=True, redirect_stdout=False)
 
     def on_cpu(self, interrupt: threading.Event) -> Outcome:
-        with self._live("Making the packets..."):
-            return Outcome(run_offline(self._job.workload.build(), self._length, self._on_slots, interrupt))
+        network, interface = self._job.network, self._request.interface
+        if interface is None or network is None:
+            with self._live("Making the packets..."):
+                return Outcome(run_offline(self._job.workload.build(), self._length, self._on_slots, interrupt))
+        intake = Intake(network, self._request.ring_depth, has_gpu=False)
+        intake.open(None, is_live=True)
+        with closing(Listener(intake, interface, self._record.indications)) as listener:
+            self._listening()
+            with self._live(self._view.stage):
+                listener.run_on_cpu(self._length, self._on_slots, interrupt)
+            return Outcome(listener.failures())
 
     def on_gpu(self, gpu: GpuInfo, policy: Policy, program: Program, interrupt: threading.Event) -> Outcome:
+        request, workload = self._request, self._job.workload
+        if self._job.network and request.backend == Backend.AUTO:
+            workload = as_configured(workload)
+        if request.interface is not None:
+            workload = live.spec(workload, request.interface, request.ring_depth, self._record.indications)
         with self._live(f"Preparing the radio on {gpu.name}..."):
-            supervisor = Supervisor(gpu, self._job.workload, interrupt)
+            supervisor = Supervisor(gpu, workload, interrupt)
+        supervisor.on_listening = self._listening
         with supervisor:
             check_tier(supervisor, policy)
             model = setup.calibrated_profile(supervisor, policy.deadline_us).model(supervisor.kinds)
@@ -95,22 +119,60 @@ class _Run:
                 )
 
 
+def _choose_gpu(job: setup.Job, request: Request) -> GpuInfo | None:
+    name = job.scenario.name
+    if job.network is None:
+        if request.backend == Backend.CPU:
+            raise InputError(f"{name}: a synthetic load only stresses a GPU, so it cannot take --backend cpu")
+        if request.interface is not None:
+            raise InputError(f"{name}: a synthetic load has no cells, so it cannot take --interface")
+        return setup.require_gpu(f"the synthetic load {name}")
+    if request.interface is not None:  # what is wrong with either is told before the long preparation
+        Interface(request.interface).close()
+        Intake(job.network, request.ring_depth, has_gpu=False)
+    if request.backend == Backend.AUTO and not job.network.uses_gpu:
+        setup.tell(f"Using the CPU, because prach_rx_to_gpu and srs_rx_to_gpu leave no channel of {name} on the GPU.")
+        return None
+    return setup.choose_gpu(request.backend)
+
+
+def _backend_notes(network: Network) -> Iterator[str]:
+    for channel, on_cpu in (
+        ("PRACH", [not cell.prach_on_gpu for cell in network.cells]),
+        ("SRS", [bool(cell.srs) and not cell.srs_on_gpu for cell in network.cells]),
+    ):
+        if any(on_cpu):
+            where = "" if all(on_cpu) else f" in {sum(on_cpu)} of {len(on_cpu)} cells"
+            key = f"{channel.lower()}_rx_to_gpu"
+            yield f"{channel} runs on the CPU{where}, outside the deadline figures ({key} is false; see --backend)."
+
+
+def _received(statistics: Statistics) -> dict[str, Any]:
+    """The summary's keys for received packets, of which nothing says what was sent."""
+    figures, tally = statistics.figures(), statistics.tally
+    counts = {name.removeprefix("fronthaul."): count for name, count in tally.items() if name.startswith("fronthaul.")}
+    return {
+        "prach": figures["prach"] | {"sent": None, "false": None},
+        "srs": figures["srs"] | {"matched": None},
+        "wrong": None,
+        "fronthaul": summarise(counts, tally),
+    }
+
+
 def execute(job: setup.Job, request: Request, inputs: dict[str, Any]) -> dict[str, Any]:
     """Make the run and its record, and return its summary. ``inputs`` join the record's settings."""
-    scenario = job.scenario
-    is_synthetic = scenario.kind == "synthetic"
-    if is_synthetic and request.backend == Backend.CPU:
-        raise InputError(f"{scenario.name}: a synthetic load only stresses a GPU, so it cannot take --backend cpu")
-    gpu = (
-        setup.require_gpu(f"the synthetic load {scenario.name}") if is_synthetic else setup.choose_gpu(request.backend)
+    scenario, gpu, is_live = job.scenario, _choose_gpu(job, request), request.interface is not None
+    notes = job.notes + list(
+        _backend_notes(job.network) if gpu and job.network and request.backend == Backend.AUTO else []
     )
     policy = Policy(request.mode, scenario.deadline_us, scenario.lookahead_slots, request.tier, scenario.always_hold)
-    length = request.length(job.slot_us, _GPU_SECONDS if gpu else _CPU_SECONDS)
+    length = request.span.length(job.slot_us, None if is_live else _GPU_SECONDS if gpu else _CPU_SECONDS)
     settings = {
         "started": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
         "scenario": scenario.name,
         "cells": job.num_cells,
         "slot_us": job.slot_us,
+        "interface": request.interface,
         **inputs,
         **asdict(policy),
         **asdict(length),
@@ -121,28 +183,29 @@ def execute(job: setup.Job, request: Request, inputs: dict[str, Any]) -> dict[st
         setup.interruptible() as interrupt,
         closing(RunRecord(request.out, settings, is_timed=bool(gpu))) as record,
     ):
-        for note in job.notes:
+        for note in notes:
             setup.tell(note)
-        run = _Run(job, length, record, statistics)
+        run = _Run(job, request, length, record, statistics)
         outcome = (
             run.on_gpu(gpu, policy, request.cotenant or scenario.cotenant, interrupt) if gpu else run.on_cpu(interrupt)
         )
         if not statistics.slots:
-            raise Interrupted("interrupted before the first slot")
+            raise Interrupted("; ".join(["interrupted before the first slot", *outcome.failures]))
         late = [] if statistics.holds_deadline else [f"p99.9 is past the deadline of {policy.deadline_us:g} µs"]
         summary = {
             "scenario": scenario.name,
-            "synthetic": is_synthetic,
+            "synthetic": job.network is None,
             "backend": "gpu" if gpu else "cpu",
             "gpu": gpu.name if gpu else None,
             "mode": policy.mode if gpu else None,
             "deadline_us": policy.deadline_us,
             **statistics.figures(),
+            **(_received(statistics) if is_live else {"fronthaul": None}),
             "cotenant": outcome.cotenant,
             "power": outcome.power,
             "interrupted": interrupt.is_set(),
             "failures": outcome.failures + late,
-            "notes": job.notes,
+            "notes": notes,
             "record": str(record.folder),
         }
         record.finish(summary)

@@ -1,5 +1,6 @@
 """From a command's arguments to a workload, a GPU and a latency model."""
 
+import math
 import signal
 import threading
 from collections.abc import Iterator, Sequence
@@ -13,14 +14,21 @@ from rich.progress import Progress
 from calibration.calibrate import calibrate
 from calibration.profile import Profile
 from cotenant.cli.options import Backend
+from cotenant.controller.slots import Length
 from cotenant.controller.supervisor import Supervisor
 from cotenant.errors import InputError, UnavailableError
 from cotenant.gpu.driver import GpuInfo, find_gpu
 from cotenant.scenarios import scenario as scenarios
 from cotenant.synthetic import workload as synthetic
 from cotenant.workload import WorkloadSpec
+from inline import _native
 from inline import workload as radio
-from inline.traffic.trace import read_trace
+from inline.config.network import Network
+from inline.config.reader import read_network
+from inline.traffic.trace import Load, read_trace
+
+MAX_SLOTS = 100_000_000
+MAX_SEED = 2**63 - 1
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -37,15 +45,62 @@ def require_range(option: str, value: float | None, low: float, high: float) -> 
         raise InputError(f"{option} must be from {low:,} to {high:,}, got {value:,}")
 
 
+def require_depth(ring_depth: int) -> None:
+    require_range("--ring-depth", ring_depth, 1, _native.MAX_DEPTH)
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """The options that give a length."""
+
+    slots: int | None
+    work_slots: int | None
+    seconds: float | None
+
+    def __post_init__(self) -> None:
+        if sum(value is not None for value in (self.slots, self.work_slots, self.seconds)) > 1:
+            raise InputError("give only one of --slots, --work-slots and --seconds")
+        require_range("--slots", self.slots, 1, MAX_SLOTS)
+        require_range("--work-slots", self.work_slots, 1, MAX_SLOTS)
+        require_range("--seconds", self.seconds, 0.0005, MAX_SLOTS // 2000)
+
+    def length(self, slot_us: float, default_seconds: float | None) -> Length:
+        """With no option and no default, it is the longest that can be asked for."""
+        if self.slots or self.work_slots:
+            return Length(self.slots, self.work_slots)
+        seconds = self.seconds or default_seconds
+        return Length(math.ceil(round(seconds * 1e6 / slot_us, 6)) if seconds else MAX_SLOTS)
+
+
+def read_cells(name: str, cells: int | None) -> Network:
+    require_range("--cells", cells, 1, scenarios.MAX_CELLS)
+    return read_network(scenarios.load(name), cells)
+
+
+def read_loads(network: Network, traffic: Sequence[Path]) -> tuple[list[Load], list[str]]:
+    """Return the traces' loads, and their notes."""
+    traces = [read_trace(path, network.cells[0].slot_us) for path in traffic]
+    loads = [load for trace in traces for load in trace.loads]
+    if len(loads) > len(network.cells):
+        raise InputError(
+            f"{network.source}: the traffic is for {len(loads)} cells, not {len(network.cells)}; use --cells"
+        )
+    return loads, [note for trace in traces for note in trace.notes]
+
+
 @dataclass(frozen=True, slots=True)
 class Job:
-    """A scenario with the command line's changes, read and checked. No GPU has been touched."""
+    """A scenario with the command line's changes, read and checked. No GPU has been touched.
+
+    A synthetic load has no ``network``. The ``workload`` has every channel on the GPU.
+    """
 
     scenario: scenarios.Scenario
     workload: WorkloadSpec
     slot_us: float
     num_cells: int
     notes: list[str]
+    network: Network | None = None
 
 
 def read_job(
@@ -57,7 +112,7 @@ def read_job(
 ) -> Job:
     require_range("--cells", cells, 1, scenarios.MAX_CELLS)
     require_range("--deadline-us", deadline_us, *scenarios.DEADLINE_RANGE_US)
-    require_range("--seed", seed, 0, 2**63 - 1)
+    require_range("--seed", seed, 0, MAX_SEED)
     scenario = scenarios.load(name)
     scenario = replace(scenario, deadline_us=deadline_us or scenario.deadline_us)
     if scenario.kind == "synthetic":
@@ -65,14 +120,10 @@ def read_job(
             raise InputError(f"{name}: a synthetic load has no UEs for --traffic to drive")
         options = synthetic.read_options(scenario, cells)
         return Job(scenario, synthetic.spec(options, seed), synthetic.SLOT_US, options.cells, [])
-    network = radio.read_network(scenario, cells)
-    slot_us, num_cells = network.cells[0].slot_us, len(network.cells)
-    traces = [read_trace(path, slot_us) for path in traffic]
-    loads = [load for trace in traces for load in trace.loads]
-    if len(loads) > num_cells:
-        raise InputError(f"{name}: the traffic is for {len(loads)} cells, not {num_cells}; use --cells")
-    notes = network.notes + [note for trace in traces for note in trace.notes]
-    return Job(scenario, radio.spec(scenario, cells, loads, seed), slot_us, num_cells, notes)
+    network = read_network(scenario, cells)
+    loads, notes = read_loads(network, traffic)
+    workload = radio.spec(scenario, cells, loads, seed)
+    return Job(scenario, workload, network.cells[0].slot_us, len(network.cells), network.notes + notes, network)
 
 
 def require_gpu(needed_by: str) -> GpuInfo:

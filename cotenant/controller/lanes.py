@@ -4,7 +4,8 @@ import os
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -22,11 +23,16 @@ from cotenant.gpu.device import Gpu, Stream
 from cotenant.workload import SLOT_DTYPE, SlotWork, Workload
 
 BRACKET_SOURCE = Path(__file__).with_name("bracket.cu")
+START_IN_NS = 50_000_000
 MAX_NOTICE_SLOTS = _native.TIMETABLE_SLOTS // 4
 
 _RESULT_RING_BYTES = 256 << 20
 _POLL_S = 0.005
+_FOLLOW_POLL_S = 0.002  # a source keeps fewer results than our ring
 _TIMED_LAUNCHES = 41
+
+
+Report = Callable[[Records, Counter[str]], bool]
 
 
 class Step(NamedTuple):
@@ -39,6 +45,11 @@ class Step(NamedTuple):
 
 def _round_up(value: int, multiple: int) -> int:
     return -(-value // multiple) * multiple
+
+
+def _check(running: Future[None]) -> None:
+    if error := running.exception():
+        raise CotenantError(f"the slot loop stopped: {error}")
 
 
 class Lanes:
@@ -122,8 +133,8 @@ class Lanes:
     def _write(self, slot: int, step: Step) -> None:
         place, work = slot % self._depth, step.work
         self._counts[place] = work.counts
-        self._records[place] = (SKIPPED if any(work.counts) else IDLE, step.tier, 0, step.hold, *[0] * 7)
-        if any(work.counts):
+        self._records[place] = (SKIPPED if work.has_work() else IDLE, step.tier, 0, step.hold, *[0] * 7)
+        if work.has_work():
             self._descriptors[place, : len(work.descriptor)] = work.descriptor
             self._descriptors[place, len(work.descriptor) :] = 0
             self._results[place] = 0  # so that an old result cannot pass for a new one
@@ -134,7 +145,7 @@ class Lanes:
         pace: _native.Pace,
         sizer: _native.Sizer | None,
         core: int | None,
-        report: Callable[[Records, Counter[str]], bool],
+        report: Report,
     ) -> None:
         """Run ``steps`` on the slot clock, with the loop on ``core``.
 
@@ -142,34 +153,69 @@ class Lanes:
         the slots in flight are drained and the run ends.
         """
         loop = self._loop
-
-        def spin() -> None:
-            if core is not None:
-                os.sched_setaffinity(0, {core})
-            loop.run(pace, sizer)
-
-        # The clocks are compared at every completion, and the last one may be long ago.
-        self._descriptors[0] = 0
-        for _ in range(_TIMED_LAUNCHES):
-            loop.measure_us(self.tiers[0])
-        loop.reset()
-        self._pending.clear()
-        self._collected = 0
+        self._reset()
         self._feed(steps)
-        with ThreadPoolExecutor(1, "slot-loop") as thread:
-            running = thread.submit(spin)
-            try:
-                while not running.done() and report(*self._collect()):
-                    self._feed(steps)
-                    time.sleep(_POLL_S)
-            finally:
-                loop.stop_at(0)
+        with self._spinning(partial(loop.run, pace, sizer), core) as running:
+            while not running.done() and report(*self._collect()):
+                self._feed(steps)
+                time.sleep(_POLL_S)
         report(*self._collect())
         # If Python fell a whole ring behind, the clock has passed slots that it never fed.
         while self._collected < loop.done() and self._feed(steps):
             report(*self._collect())
-        if error := running.exception():
-            raise CotenantError(f"the slot loop stopped: {error}")
+        _check(running)
+
+    def follow(
+        self,
+        listen: Callable[[], int],
+        pace: _native.Pace,
+        sizer: _native.Sizer,
+        core: int | None,
+        report: Report,
+    ) -> None:
+        """Like `run`, for the work of the source that ``listen`` starts. It ends only when ``report`` says so."""
+        loop = self._loop
+        self._reset()
+        loop.begin(pace)
+        loop.feed(self._depth)
+        time.sleep(START_IN_NS / 1e9)
+
+        def collect() -> Records:
+            places = np.arange(self._collected, loop.done()) % self._depth
+            records = self._records[places]
+            self._collected += len(records)
+            loop.feed(self._collected + self._depth)
+            return records
+
+        with self._spinning(partial(loop.follow, pace, sizer, listen()), core) as running:
+            while not running.done() and report(collect(), Counter()):
+                time.sleep(_FOLLOW_POLL_S)
+        report(collect(), Counter())
+        _check(running)
+
+    def _reset(self) -> None:
+        # The clocks are compared at every completion, and the last one may be long ago.
+        self._descriptors[0] = 0
+        for _ in range(_TIMED_LAUNCHES):
+            self._loop.measure_us(self.tiers[0])
+        self._loop.reset()
+        self._pending.clear()
+        self._collected = 0
+
+    @contextmanager
+    def _spinning(self, loop: Callable[[], None], core: int | None) -> Iterator[Future[None]]:
+        """Run ``loop`` on a thread of its own. Leaving the block stops and drains it."""
+
+        def spin() -> None:
+            if core is not None:
+                os.sched_setaffinity(0, {core})
+            loop()
+
+        with ThreadPoolExecutor(1, "slot-loop") as thread:
+            try:
+                yield thread.submit(spin)
+            finally:
+                self._loop.stop_at(0)
 
     def _feed(self, steps: Iterator[Step]) -> bool:
         """Fill the rings' free places, and return whether they hold any slot."""
@@ -189,6 +235,7 @@ class Lanes:
         tally: Counter[str] = Counter()
         for place, status in zip(places, records["status"], strict=True):
             work = self._pending.popleft()
+            self._workload.aside(work)
             if status == DONE:
                 tally.update(self._workload.check(work, self._results[place]))
         self._collected += count

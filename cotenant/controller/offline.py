@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from cotenant.controller.slots import DONE, RECORD_DTYPE, Length, Records
-from cotenant.workload import Workload
+from cotenant.workload import SlotWork, Workload
 
 
 def run_offline(
@@ -18,11 +18,11 @@ def run_offline(
 ) -> list[str]:
     """Compute and check each slot in turn. Returns what the checks found amiss."""
     total: Counter[str] = Counter()
-    for work in length.limit(workload.slots()):
+    for work in length.limit(workload.slots(), SlotWork.has_work):
         if interrupt.is_set():
             break
         record, tally = np.zeros(1, RECORD_DTYPE), Counter[str]()
-        if any(work.counts):
+        if work.has_work():
             results = np.zeros(workload.result_bytes, np.uint8)
             workload.compute(work, results)
             record["status"], tally = DONE, workload.check(work, results)

@@ -4,27 +4,31 @@ import base64
 import gc
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import asdict
+from functools import partial
 from itertools import islice
+
+import numpy as np
 
 from cotenant import _native
 from cotenant.controller.channel import Channel, Message, serve
 from cotenant.controller.governor import Governor
-from cotenant.controller.lanes import MAX_NOTICE_SLOTS, Lanes, Step
+from cotenant.controller.lanes import MAX_NOTICE_SLOTS, START_IN_NS, Lanes, Report, Step
 from cotenant.controller.policy import DEFAULT_LOOKAHEAD_SLOTS, Policy
-from cotenant.controller.slots import Length, Records
+from cotenant.controller.slots import RECORD_DTYPE, Countdown, Length, Records
 from cotenant.controller.timetable import Timetable, TimetableFiles
 from cotenant.gpu.compiler import build_id
 from cotenant.gpu.device import Gpu
 from cotenant.gpu.power import PowerSensor
 from cotenant.hbm_guard.holds import MAX_WAIT_NS
 from cotenant.sizer.model import LatencyModel
-from cotenant.workload import WorkloadSpec
+from cotenant.workload import Arriving, SlotWork, Workload, WorkloadSpec
 
 # A slot's first load comes about 10 µs after its release, which is most of the time that traffic needs to drain.
 DRAIN_NS = 2_000
-START_IN_NS = 50_000_000
+_HEARTBEAT_S = 0.1  # the supervisor can stop a run only when it hears of it
 
 
 def _pace(slot_us: float, deadline_us: float, lookahead: int, notice: int | None, floor: int) -> _native.Pace:
@@ -40,9 +44,9 @@ def _pace(slot_us: float, deadline_us: float, lookahead: int, notice: int | None
 
 
 class _Radio:
-    def __init__(self, channel: Channel, gpu: Gpu, start: Message) -> None:
+    def __init__(self, channel: Channel, gpu: Gpu, workload: Workload, start: Message) -> None:
         self._channel, self._gpu, self._core = channel, gpu, start["core"]
-        self._workload = workload = WorkloadSpec(**start["workload"]).build()
+        self._workload = workload
         timetable = Timetable(gpu, TimetableFiles(**start["files"]), "radio")
         self._sensor = PowerSensor.open(gpu)
         workload.load(gpu)
@@ -59,7 +63,7 @@ class _Radio:
         elif request["type"] == "sweep":
             period_us = request["period_us"]
             pace = _pace(period_us, period_us / 2, DEFAULT_LOOKAHEAD_SLOTS, MAX_NOTICE_SLOTS, 0)
-            self._run(self._sweep(request["points"]), period_us, pace, None, is_governed=True)
+            self._run(partial(self._lanes.run, self._sweep(request["points"]), pace, None, self._core), period_us, True)
         elif request["type"] == "run":
             workload, policy = self._workload, Policy.from_json(request["policy"])
             model, total_sms = LatencyModel.from_json(request["model"]), self._gpu.info.num_sms
@@ -67,37 +71,60 @@ class _Radio:
             pace = _pace(
                 workload.slot_us, policy.deadline_us, policy.lookahead_slots, workload.notice_slots, sizer.tiers[0]
             )
-            steps = map(Step, Length(**request["length"]).limit(workload.slots()))
-            self._run(steps, workload.slot_us, pace, sizer.to_native(), is_governed)
+            length = Length(**request["length"])
+            if isinstance(workload, Arriving):
+                run = partial(self._follow, workload, length, pace, sizer.to_native())
+            else:
+                steps = map(Step, length.limit(workload.slots(), SlotWork.has_work))
+                run = partial(self._lanes.run, steps, pace, sizer.to_native(), self._core)
+            self._run(run, workload.slot_us, is_governed)
+
+    def _follow(
+        self, workload: Arriving, length: Length, pace: _native.Pace, sizer: _native.Sizer, report: Report
+    ) -> None:
+        countdown = Countdown(length)
+
+        def listen() -> int:
+            source = workload.listen()
+            self._channel.send("listening")
+            return source
+
+        def limited(records: Records, tally: Counter[str]) -> bool:
+            return report(countdown.take(records), tally) and not countdown.is_over and not workload.is_silent
+
+        self._lanes.follow(listen, pace, sizer, self._core, limited)
 
     def _sweep(self, points: list[Message]) -> Iterator[Step]:
         for point in points:
             for work in islice(self._workload.uniform(point["kind"], point["count"]), point["repeats"]):
                 yield Step(work, point["tier"], point["hold"])
 
-    def _run(
-        self, steps: Iterator[Step], slot_us: float, pace: _native.Pace, sizer: _native.Sizer | None, is_governed: bool
-    ) -> None:
+    def _run(self, run: Callable[[Report], None], slot_us: float, is_governed: bool) -> None:
+        sent_s = time.monotonic()
         total: Counter[str] = Counter()
         governor = self._sensor and Governor(self._sensor, is_governed, time.monotonic())
 
-        def report(records: Records, tally: Counter[str]) -> bool:
+        def report(records: Records, tally: Counter[str], *, is_last: bool = False) -> bool:
+            nonlocal sent_s
+            tally.update(self._workload.drain(is_last=is_last))
             total.update(tally)
             if governor:
                 governor.update(time.monotonic())
                 self._lanes.set_rest(governor.rest * slot_us)
-            if len(records):
+            if len(records) or tally or time.monotonic() - sent_s > _HEARTBEAT_S:
+                sent_s = time.monotonic()
                 self._channel.send("slots", records=base64.b64encode(records.tobytes()).decode(), tally=tally)
             return self._channel.receive(0) is None  # only "stop" comes during a run
 
-        self._lanes.run(steps, pace, sizer, self._core, report)
+        run(report)
+        report(np.zeros(0, RECORD_DTYPE), Counter(), is_last=True)
         self._channel.send("finished", failures=self._workload.failures(total), power=governor and governor.figures())
 
 
 def _main(channel: Channel) -> None:
     start = channel.wait()
-    with Gpu() as gpu:
-        radio = _Radio(channel, gpu, start)
+    with Gpu() as gpu, closing(WorkloadSpec(**start["workload"]).build()) as workload:
+        radio = _Radio(channel, gpu, workload, start)
         while True:
             radio.handle(channel.wait())
 

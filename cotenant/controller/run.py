@@ -91,7 +91,8 @@ def run_timed(
 
         def forward(records: Records, tally: Counter[str]) -> None:
             on_slots(records, tally)
-            watch.update()
+            if len(records):
+                watch.update()
 
         outcome = supervisor.run(policy, model, length, forward)
         cotenant = _describe(meter, baseline, watch.first, meter.read())

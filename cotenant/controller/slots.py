@@ -1,13 +1,11 @@
 """What is recorded of each slot, and how long a run lasts."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-
-from cotenant.workload import SlotWork
 
 IDLE, SKIPPED, DONE = range(3)
 
@@ -18,19 +16,42 @@ RECORD_DTYPE = np.dtype(
 """``Record`` in `native/slot_loop.h`. `docs/formats.md` explains the fields."""
 
 Records = NDArray[Any]
+Slot = TypeVar("Slot")
 
 
 @dataclass(frozen=True, slots=True)
 class Length:
-    """A run ends after this many slots, or this many with work: whichever is given."""
+    """A run ends after this many slots, or this many with work: whichever is given, if either is."""
 
     slots: int | None = None
     work_slots: int | None = None
 
-    def limit(self, slots: Iterator[SlotWork]) -> Iterator[SlotWork]:
+    def limit(self, slots: Iterator[Slot], has_work: Callable[[Slot], object]) -> Iterator[Slot]:
         worked = 0
         for number, work in enumerate(slots, 1):
             yield work
-            worked += any(work.counts)
+            worked += bool(has_work(work))
             if number == self.slots or worked == self.work_slots:
                 return
+
+
+class Countdown:
+    """Applies a `Length` to slots that are known only once they have passed."""
+
+    def __init__(self, length: Length) -> None:
+        self._slots, self._work_slots = length.slots, length.work_slots
+
+    @property
+    def is_over(self) -> bool:
+        return 0 in (self._slots, self._work_slots)
+
+    def take(self, records: Records) -> Records:
+        """Return those of the next ``records`` that are within the length."""
+        if self._slots is not None:
+            records = records[: self._slots]
+            self._slots -= len(records)
+        if self._work_slots is not None:
+            has_work = records["status"] != IDLE
+            records = records[np.cumsum(has_work) - has_work < self._work_slots]
+            self._work_slots -= int(has_work[: len(records)].sum())
+        return records

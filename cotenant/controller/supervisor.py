@@ -71,11 +71,14 @@ class Supervisor:
     kinds : list of Kind
     build : str
         Identifies the workload's kernels.
+    on_listening : callable
+        Called when a workload whose slots arrive by themselves has started to take them.
     """
 
     def __init__(self, gpu: GpuInfo, workload: WorkloadSpec, interrupt: threading.Event | None = None) -> None:
         self.gpu = gpu
         self.interrupt = interrupt or threading.Event()
+        self.on_listening: Callable[[], None] = lambda: None
         core, self._cores = _split_cores()
         with ExitStack() as stack:
             stack.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
@@ -137,8 +140,11 @@ class Supervisor:
         self.check_interrupt()
         self._radio.send(request, **fields)
         is_stopping = False
-        while (message := self._radio.receive())["type"] == "slots":
-            on_slots(np.frombuffer(base64.b64decode(message["records"]), RECORD_DTYPE), Counter(message["tally"]))
+        while (message := self._radio.receive())["type"] != "finished":
+            if message["type"] == "listening":
+                self.on_listening()
+            else:
+                on_slots(np.frombuffer(base64.b64decode(message["records"]), RECORD_DTYPE), Counter(message["tally"]))
             if self.interrupt.is_set() and not is_stopping:
                 is_stopping = True
                 self._radio.send("stop")

@@ -66,6 +66,10 @@ NB_MODULE(_native, module) {
         .def("measure_us", &SlotLoop::measure_us, without_gil)
         .def("reset", &SlotLoop::reset)
         .def("run", &SlotLoop::run, "pace"_a, "sizer"_a.none(), without_gil)
+        .def("begin", &SlotLoop::begin)
+        .def("follow", [](SlotLoop& loop, const Pace& pace, const Sizer& sizer, uintptr_t source) {
+            loop.follow(pace, sizer, *reinterpret_cast<Source*>(source));
+        }, without_gil)
         .def("feed", &SlotLoop::feed)
         .def("stop_at", &SlotLoop::stop_at)
         .def("set_rest", &SlotLoop::set_rest)

@@ -14,14 +14,6 @@ namespace {
 constexpr int64_t kSlotTimeoutNs = 10'000'000'000;
 constexpr int64_t kSleepMarginNs = 3'000'000;  // a sleep can overrun, so the last stretch is spun
 
-int64_t now_ns() {
-    timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * 1'000'000'000 + time.tv_nsec;
-}
-
-float microseconds(int64_t ns) { return float(double(ns) * 1e-3); }
-
 // A driver entry point, found at run time so that building needs no CUDA toolkit.
 template <class... Arguments>
 class DriverCall {
@@ -62,12 +54,14 @@ SlotLoop::SlotLoop(Resources resources)
     driver();
 }
 
+void SlotLoop::make_current() const { driver().set_context(resources_.context); }
+
 Record& SlotLoop::record(int64_t slot) const {
     return reinterpret_cast<Record*>(resources_.records)[slot % resources_.depth];
 }
 
-const uint32_t* SlotLoop::counts(int64_t slot) const {
-    return reinterpret_cast<const uint32_t*>(resources_.counts) + slot % resources_.depth * resources_.num_kinds;
+uint32_t* SlotLoop::counts(int64_t slot) const {
+    return reinterpret_cast<uint32_t*>(resources_.counts) + slot % resources_.depth * resources_.num_kinds;
 }
 
 // The largest tier of at most `sms`, or else the smallest.
@@ -116,26 +110,33 @@ uint32_t SlotLoop::append_hold(int64_t start_ns, int64_t lease_ns, int64_t expec
 }
 
 // Turns Record::hold into a number. A rest makes a slot's hold start earlier, or is a hold of its own.
-void SlotLoop::publish_holds(int64_t end, const Pace& pace, const Sizer* sizer) {
-    for (published_ = std::max(published_, next_); published_ < std::min(end, planned_); ++published_) {
-        Record& slot = record(published_);
-        const int64_t rest_ns = rest_ns_.load(std::memory_order_relaxed), early_ns = rest_ns + pace.drain_ns;
-        const int64_t start_ns = table_.epoch_ns + published_ * pace.slot_ns - early_ns;
-        if (slot.hold) {
-            const double critical_us = sizer ? sizer->critical.median_us(counts(published_), slot.planned_tier) : 0;
-            slot.hold = append_hold(start_ns, early_ns + pace.lease_ns, early_ns + int64_t(critical_us * 1000));
-        } else if (rest_ns) {
-            append_hold(start_ns, rest_ns, rest_ns);
-        }
+void SlotLoop::publish_hold(int64_t slot, int64_t release_ns, const Pace& pace, const Sizer* sizer) {
+    Record& entry = record(slot);
+    const int64_t rest_ns = rest_ns_.load(std::memory_order_relaxed), early_ns = rest_ns + pace.drain_ns;
+    if (entry.hold) {
+        const double critical_us = sizer ? sizer->critical.median_us(counts(slot), entry.planned_tier) : 0;
+        entry.hold = append_hold(release_ns - early_ns, early_ns + pace.lease_ns, early_ns + int64_t(critical_us * 1000));
+    } else if (rest_ns) {
+        append_hold(release_ns - early_ns, rest_ns, rest_ns);
     }
+}
+
+void SlotLoop::publish_holds(int64_t end, const Pace& pace, const Sizer* sizer) {
+    for (published_ = std::max(published_, next_); published_ < std::min(end, planned_); ++published_)
+        publish_hold(published_, table_.epoch_ns + published_ * pace.slot_ns, pace, sizer);
+}
+
+// The descriptor is in the lane's mailbox already.
+void SlotLoop::launch_mailbox(int index, uintptr_t results, const Tier& tier, uint32_t hold) {
+    *reinterpret_cast<Mailbox*>(resources_.mailboxes[index]) = {results, hold ? resources_.holds : 0, hold, ++sequence_, {}};
+    driver().launch_graph(tier.graphs[index], tier.stream);
 }
 
 void SlotLoop::launch(int index, int64_t slot, const Tier& tier, uint32_t hold, int64_t release_ns) {
     const int64_t place = slot % resources_.depth, size = 4 * resources_.descriptor_words;
     auto* mailbox = reinterpret_cast<Mailbox*>(resources_.mailboxes[index]);
-    *mailbox = {resources_.results + place * resources_.result_bytes, hold ? resources_.holds : 0, hold, ++sequence_, {}};
     std::memcpy(mailbox + 1, reinterpret_cast<const char*>(resources_.descriptors) + place * size, size);
-    driver().launch_graph(tier.graphs[index], tier.stream);
+    launch_mailbox(index, resources_.results + place * resources_.result_bytes, tier, hold);
     lanes_[index] = {true, slot, tier.sms, release_ns, sequence_};
 }
 
@@ -154,6 +155,23 @@ void SlotLoop::release(int64_t slot, int64_t release_ns, const Sizer* sizer) {
     if (sizer) entry.predicted_us = float(sizer->tail_us(counts(slot), {tier.sms, entry.hold != 0}));
 }
 
+// Frees a busy lane and returns its stamps, if its graph has finished.
+const Stamps* SlotLoop::finished(int index, int64_t& seen_ns) {
+    Lane& lane = lanes_[index];
+    const auto* stamps = reinterpret_cast<const Stamps*>(resources_.stamps[index]);
+    const bool is_finished = __atomic_load_n(&stamps->sequence, __ATOMIC_ACQUIRE) == lane.sequence;
+    seen_ns = now_ns();
+    if (!is_finished) {
+        if (seen_ns - lane.release_ns > kSlotTimeoutNs)
+            throw std::runtime_error("slot " + std::to_string(lane.slot) + " did not finish within 10 s");
+        return nullptr;
+    }
+    clock_.add(seen_ns, stamps->end_ns);
+    lane.busy = false;
+    SharedMemory::store(table_.in_use, in_flight_tier());
+    return stamps;
+}
+
 // Records the slots that have finished, and returns whether any is still in flight.
 bool SlotLoop::collect() {
     int64_t oldest = next_;
@@ -161,12 +179,9 @@ bool SlotLoop::collect() {
     for (int index = 0; index < kLanes; ++index) {
         Lane& lane = lanes_[index];
         if (!lane.busy) continue;
-        const auto* stamps = reinterpret_cast<const Stamps*>(resources_.stamps[index]);
-        const bool finished = __atomic_load_n(&stamps->sequence, __ATOMIC_ACQUIRE) == lane.sequence;
-        const int64_t seen_ns = now_ns();
-        if (!finished) {
-            if (seen_ns - lane.release_ns > kSlotTimeoutNs)
-                throw std::runtime_error("slot " + std::to_string(lane.slot) + " did not finish within 10 s");
+        int64_t seen_ns;
+        const Stamps* stamps = finished(index, seen_ns);
+        if (!stamps) {
             oldest = std::min(oldest, lane.slot), any_busy = true;
             continue;
         }
@@ -175,16 +190,13 @@ bool SlotLoop::collect() {
         entry.latency_us = microseconds(seen_ns - lane.release_ns);
         entry.gpu_us = microseconds(stamps->end_ns - stamps->start_ns);
         entry.critical_us = microseconds(stamps->critical_end_ns - stamps->start_ns);
-        clock_.add(seen_ns, stamps->end_ns);
-        lane.busy = false;
-        SharedMemory::store(table_.in_use, in_flight_tier());
     }
     if (oldest != done_.load(std::memory_order_relaxed)) done_.store(oldest, std::memory_order_release);
     return any_busy;
 }
 
 double SlotLoop::measure_us(int64_t tier) {
-    driver().set_context(resources_.context);
+    make_current();
     launch(int(sequence_ % kLanes), 0, tier_within(take(table_, claim_, tier, 0)), 0, now_ns());
     while (collect()) {
     }
@@ -220,8 +232,8 @@ void SlotLoop::run_slots(const Pace& pace, const Sizer* sizer) {
     }
 }
 
-void SlotLoop::run(const Pace& pace, const std::optional<Sizer>& sizer) {
-    driver().set_context(resources_.context);
+void SlotLoop::begin(const Pace& pace) {
+    make_current();
     // A gate that has just looked must look again before a hold that it could not yet see begins.
     driver().write32(resources_.hold_stream, resources_.holds + 4, uint32_t(pace.lookahead * pace.slot_ns / 2), 0);
     SharedMemory::store(table_.end_slot, 0);
@@ -229,9 +241,17 @@ void SlotLoop::run(const Pace& pace, const std::optional<Sizer>& sizer) {
     SharedMemory::store(table_.floor, pace.floor);
     SharedMemory::store(table_.slot_ns, pace.slot_ns);
     SharedMemory::store(table_.epoch_ns, now_ns() + pace.start_in_ns + pace.lookahead * pace.slot_ns);
-    run_slots(pace, sizer ? &*sizer : nullptr);
+}
+
+void SlotLoop::end() {
     SharedMemory::store(table_.end_slot, 0);
     SharedMemory::store(table_.floor, 0);
+}
+
+void SlotLoop::run(const Pace& pace, const std::optional<Sizer>& sizer) {
+    begin(pace);
+    run_slots(pace, sizer ? &*sizer : nullptr);
+    end();
 }
 
 }  // namespace cotenant

@@ -9,6 +9,7 @@
 
 #include "clock_map.h"
 #include "sizer.h"
+#include "source.h"
 #include "timetable.h"
 
 namespace cotenant {
@@ -16,6 +17,8 @@ namespace cotenant {
 constexpr int kLanes = 3;  // slots that may be in flight
 constexpr uint32_t kHoldRing = 32;
 constexpr uint64_t kHoldHeaderBytes = 128;
+
+inline float microseconds(int64_t ns) { return float(double(ns) * 1e-3); }
 
 // Slot in slot.cuh. The descriptor follows it.
 struct Mailbox {
@@ -72,6 +75,10 @@ public:
     void reset();
     // With no sizer, each record comes with its planned_tier and hold.
     void run(const Pace& pace, const std::optional<Sizer>& sizer);
+    // Asks the co-tenant for the floor. It comes before `follow`, in time for the co-tenant to make room.
+    void begin(const Pace& pace);
+    // Launches a source's work as it becomes ready, a batch at a time. Feeding only frees the records.
+    void follow(const Pace& pace, const Sizer& sizer, Source& source);
 
     // Any thread may call these during a run.
     void feed(int64_t end) { fed_.store(end, std::memory_order_release); }
@@ -87,16 +94,24 @@ private:
     };
 
     Record& record(int64_t slot) const;
-    const uint32_t* counts(int64_t slot) const;
+    uint32_t* counts(int64_t slot) const;
     const Tier& tier_within(int64_t sms) const;
     int64_t in_flight_tier() const;
     bool has_work(int64_t slot) const;
     void plan(int64_t end, const Sizer* sizer);
     uint32_t append_hold(int64_t start_ns, int64_t lease_ns, int64_t expected_ns);
+    void publish_hold(int64_t slot, int64_t release_ns, const Pace& pace, const Sizer* sizer);
     void publish_holds(int64_t end, const Pace& pace, const Sizer* sizer);
     void release(int64_t slot, int64_t release_ns, const Sizer* sizer);
     void launch(int lane, int64_t slot, const Tier& tier, uint32_t hold, int64_t release_ns);
+    void launch_mailbox(int lane, uintptr_t results, const Tier& tier, uint32_t hold);
+    const Stamps* finished(int lane, int64_t& seen_ns);
     bool collect();
+    void make_current() const;
+    void end();
+    void plan_expected(int64_t until_slot, const Pace& pace, const Sizer& sizer, const Source& source);
+    void release_batch(const Batch& batch, const Sizer& sizer);
+    void collect_batch(Source& source);
     void run_slots(const Pace& pace, const Sizer* sizer);
 
     Resources resources_;

@@ -15,6 +15,7 @@ from cotenant.storage import write_whole
 FORMAT = "cotenant-run"
 VERSION = 1
 
+_FILES = ("run.json", "slots.csv", "indications.jsonl")
 _STATUS = {IDLE: "idle", SKIPPED: "skipped", DONE: "done"}
 _COUNTS = ("planned_tier", "tier", "hold", "claimed_tier")
 _TIMES = ("predicted_us", "latency_us", "gpu_us", "critical_us", "late_us", "launch_us")
@@ -45,7 +46,7 @@ class RunRecord:
             if self.folder.exists() and not self.folder.is_dir():
                 raise InputError(f"{self.folder}: this is a file; a run's record needs a folder")
             self.folder.mkdir(parents=True, exist_ok=True)
-            if any((self.folder / name).exists() for name in ("run.json", "slots.csv")):
+            if any((self.folder / name).exists() for name in _FILES):
                 raise InputError(f"{self.folder}: there is a run record here already; choose another --out")
             self._file = (self.folder / "slots.csv").open("x", newline="")
         except OSError as error:
@@ -53,6 +54,11 @@ class RunRecord:
         self._rows = csv.writer(self._file, lineterminator="\n")
         self._rows.writerow(["slot", "status", *_COUNTS, *_TIMES])
         self.finish(None)
+
+    @property
+    def indications(self) -> Path:
+        """Where a run on received packets writes what it finds in them."""
+        return self.folder / _FILES[-1]
 
     def add(self, records: Records) -> None:
         blank: list[object] = [""] * (len(_COUNTS) + len(_TIMES))
@@ -72,7 +78,7 @@ class RunRecord:
     def close(self) -> None:
         self._file.close()
         if not self._next_slot:
-            for name in ("run.json", "slots.csv"):
+            for name in _FILES:
                 (self.folder / name).unlink(missing_ok=True)
             if self._is_new:
                 with suppress(OSError):

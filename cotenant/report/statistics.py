@@ -85,5 +85,6 @@ class Statistics:
             **{name: self.events[name] for name in ("tier_changes", "held", "skipped", "squeezed", "predicted_late")},
             "prach": {name: tally[f"prach.{name}"] for name in ("occasions", "sent", "detected", "false")},
             "srs": {name: tally[f"srs.{name}"] for name in ("estimated", "matched")},
+            "cpu": {name: tally[f"cpu.{name}"] for name in ("computed", "skipped", "fallback")},
             "wrong": tally["wrong"],
         }

@@ -1,6 +1,6 @@
 """A run in the terminal: the live view, and the summary. Users' text is never read as markup."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from rich.console import Group, RenderableType
@@ -14,13 +14,13 @@ from cotenant.report.statistics import Statistics, percentiles
 _RECENT_SLOTS = 2000
 
 
-def _grid(rows: Iterator[tuple[str, str]]) -> Table:
-    grid = Table.grid(padding=(0, 2))
-    grid.add_column(style="bold", no_wrap=True)
-    grid.add_column(overflow="fold")
+def grid(rows: Iterable[tuple[str, str]]) -> Table:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold", no_wrap=True)
+    table.add_column(overflow="fold")
     for label, value in rows:
-        grid.add_row(Text(label), Text(value))
-    return grid
+        table.add_row(Text(label), Text(value))
+    return table
 
 
 def _tail(figures: dict[str, float | None]) -> str:
@@ -39,8 +39,8 @@ class LiveView:
         Shown until the first slot has ended.
     """
 
-    def __init__(self, statistics: Statistics, length: Length) -> None:
-        self._statistics, self._length = statistics, length
+    def __init__(self, statistics: Statistics, length: Length, *, is_received: bool) -> None:
+        self._statistics, self._length, self._is_received = statistics, length, is_received
         self.stage = self._cotenant = ""
 
     def show_cotenant(self, line: str) -> None:
@@ -51,7 +51,7 @@ class LiveView:
         if not totals.slots:
             return Text(self.stage)
         done, total = (totals.slots, length.slots) if length.slots else (totals.work_slots, length.work_slots)
-        return Group(ProgressBar(total, done, width=60), Text(), _grid(self._rows()))
+        return Group(ProgressBar(total, done, width=60), Text(), grid(self._rows()))
 
     def _rows(self) -> Iterator[tuple[str, str]]:
         totals = self._statistics
@@ -61,10 +61,8 @@ class LiveView:
             yield "Misses", f"{totals.misses:,} past {totals.deadline_us:g} µs"
             yield "Radio", f"{totals.tier} SMs; {totals.events['held']:,} slots held"
         if totals.tally["prach.occasions"]:
-            yield (
-                "PRACH",
-                f"{totals.tally['prach.detected']:,} of {totals.tally['prach.sent']:,} preambles detected",
-            )
+            sent = "" if self._is_received else f" of {totals.tally['prach.sent']:,}"
+            yield "PRACH", f"{totals.tally['prach.detected']:,}{sent} preambles detected"
         if totals.tally["srs.estimated"]:
             yield "SRS", f"{totals.tally['srs.estimated']:,} channels estimated"
         if self._cotenant:
@@ -94,21 +92,54 @@ def _timing_rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
         )
 
 
+def _counts(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items() if count)
+
+
+def _received_rows(summary: dict[str, Any], fronthaul: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    kinds = "{prach:,} PRACH, {srs:,} SRS, {other:,} other".format(**fronthaul["classified"])
+    yield "Packets", f"{fronthaul['packets']:,}: {kinds}"
+    yield "Dropped", _counts(fronthaul["dropped"]) or "none"
+    yield from ((key.title(), words) for key in ("noted", "incomplete") if (words := _counts(fronthaul[key])))
+    yield "PRACH", "{detected:,} preambles detected in {occasions:,} occasions".format(**summary["prach"])
+    yield "SRS", f"{summary['srs']['estimated']:,} channels estimated"
+
+
+def _cpu_rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    cpu = summary["cpu"]
+    if cpu.get("skipped") or (summary["gpu"] and cpu["computed"]):
+        stand_in = f" ({cpu['fallback']:,} that the GPU could not give)" if cpu["fallback"] else ""
+        skipped = f"; {cpu['skipped']:,} skipped, as it could not keep up" if cpu.get("skipped") else ""
+        yield "On the CPU", f"{cpu['computed']:,} results{stand_in}{skipped}"
+
+
+def render_replay(summary: dict[str, Any]) -> RenderableType:
+    rows = [("Back end", summary["gpu"] or "CPU (NumPy)"), *_received_rows(summary, summary), *_cpu_rows(summary)]
+    return grid(rows + ([("Interrupted", "before the capture's end")] if summary["interrupted"] else []))
+
+
 def _summary_rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    yield (
-        "Scenario",
-        summary["scenario"] + (" (a synthetic load)" if summary["synthetic"] else " (emulated radio units)"),
+    origin = (
+        "a synthetic load"
+        if summary["synthetic"]
+        else "received packets"
+        if summary["fronthaul"]
+        else "emulated radio units"
     )
+    yield "Scenario", f"{summary['scenario']} ({origin})"
     yield "Back end", f"{summary['gpu']}, mode {summary['mode']}" if summary["gpu"] else "CPU (NumPy)"
     share = summary["work_slots"] / max(summary["slots"], 1)
     yield "Slots", f"{summary['slots']:,}, of which {summary['work_slots']:,} ({share:.0%}) had work"
     if summary["gpu"] and summary["work_slots"]:
         yield from _timing_rows(summary)
-    if not summary["synthetic"]:
+    if summary["fronthaul"]:
+        yield from _received_rows(summary, summary["fronthaul"])
+    elif not summary["synthetic"]:
         prach, srs = summary["prach"], summary["srs"]
         found = f"{prach['detected']:,} of {prach['sent']:,} preambles detected"
         yield "PRACH", f"{found}, and {prach['false']:,} false, in {prach['occasions']:,} occasions"
         yield "SRS", f"{srs['estimated']:,} channels estimated; {srs['matched']:,} match what was sent"
+    yield from _cpu_rows(summary)
     if (cotenant := summary["cotenant"]) and cotenant["throughput"] is not None:
         alone = f"{cotenant['retained']:.1%} of the {cotenant['baseline']:,.0f} that it does alone"
         yield "Co-tenant", f"{cotenant['program']}: {cotenant['throughput']:,.0f} {cotenant['unit']}, {alone}"
@@ -122,12 +153,9 @@ def render_summary(summary: dict[str, Any]) -> RenderableType:
     if summary["interrupted"]:
         lines.append(Text("Interrupted: the figures cover the slots that ran.", "yellow"))
     if not summary["gpu"]:
-        lines.append(
-            Text(
-                "No GPU was shared: the radio ran on the CPU, off the real-time clock, with no co-tenant.",
-                "yellow",
-            )
-        )
+        clock = "with no deadline" if summary["fronthaul"] else "off the real-time clock"
+        lines.append(Text(f"No GPU was shared: the radio ran on the CPU, {clock}, with no co-tenant.", "yellow"))
     elif not summary["failures"] and summary["work_slots"]:
-        lines.append(Text("p99.9 is within the deadline, and every result passed its check.", "green"))
-    return Group(_grid(_summary_rows(summary)), Text(), *lines)
+        checked = "" if summary["fronthaul"] else ", and every result passed its check"
+        lines.append(Text(f"p99.9 is within the deadline{checked}.", "green"))
+    return Group(grid(_summary_rows(summary)), Text(), *lines)

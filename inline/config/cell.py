@@ -114,6 +114,9 @@ class Cell:
     def _uplink_in(self, slot: int) -> int:
         return self.uplink_symbols[slot % len(self.uplink_symbols)]
 
+    def is_uplink(self, slot: int, symbol: int) -> bool:
+        return symbol >= SYMBOLS_PER_SLOT - self._uplink_in(slot)
+
     @cached_property
     def _prach_row(self) -> dict[str, Any]:
         index = self.prach.config_index
@@ -170,6 +173,20 @@ class Cell:
         ]
         return [range(first, first + duration) for first in firsts]
 
+    @cached_property
+    def prach_occasions_by_slot(self) -> dict[int, list[range]]:
+        """The occasions by the slot of the period in which they end, which is when they are worked on."""
+        by_slot: dict[int, list[range]] = {}
+        for occasion in self.prach_occasions:
+            by_slot.setdefault(occasion[-1] // SYMBOLS_PER_SLOT % self.prach_period_slots, []).append(occasion)
+        return by_slot
+
+    @property
+    def prach_slots_later(self) -> int:
+        """How many slots after its first an occasion ends."""
+        occasion = self.prach_occasions[0]
+        return occasion[-1] // SYMBOLS_PER_SLOT - occasion[0] // SYMBOLS_PER_SLOT
+
     def first_prach_symbol_id(self, occasion: range) -> int:
         """Return the symbol id in the packets of an occasion's first repetition."""
         return 0 if self.link.ignores_prach_start else occasion.start % SYMBOLS_PER_SLOT
@@ -193,7 +210,7 @@ class Cell:
         if prbs.stop > self.num_prbs:
             raise CellError("prach", f"PRBs {prbs[0]} to {prbs[-1]} do not fit a carrier of {self.num_prbs}")
         for slot, symbol in self._prach_symbols(len(self.uplink_symbols)):
-            if symbol < SYMBOLS_PER_SLOT - self._uplink_in(slot):
+            if not self.is_uplink(slot, symbol):
                 raise CellError(
                     "prach",
                     f"configuration index {self.prach.config_index} collides with the TDD pattern: "

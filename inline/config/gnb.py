@@ -131,4 +131,4 @@ def read_gnb(root: Section, num_cells: int | None) -> Network:
     ues = [UeRange.default(cell) for cell in cells]
     if (most := min(each.most for each in ues)) < DEFAULT_MAX_UES:
         notes.append(f"The SRS resources of {root.source} limit a cell to {most} UEs.")
-    return Network(cells, ues, notes + prach_notes(cells))
+    return Network(cells, ues, notes + prach_notes(cells), root.source, is_gnb=True)

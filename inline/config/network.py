@@ -30,16 +30,22 @@ class UeRange:
 
 @dataclass(frozen=True, slots=True)
 class Network:
-    """Cells of one subcarrier spacing. ``notes`` tell the user what the file left out or limits."""
+    """Cells of one subcarrier spacing. ``notes`` tell the user what the file ``source`` left out or limits."""
 
     cells: list[Cell]
     ues: list[UeRange]
     notes: list[str] = field(default_factory=list)
+    source: str = field(default="", compare=False)
+    is_gnb: bool = False
 
     @property
     def uses_gpu(self) -> bool:
         """Whether the config leaves any channel on the GPU."""
         return any(cell.prach_on_gpu or (cell.srs_on_gpu and cell.srs) for cell in self.cells)
+
+    @property
+    def is_promiscuous(self) -> bool:
+        return any(cell.link.is_promiscuous for cell in self.cells)
 
     def moved(self, *, to_gpu: bool) -> "Network":
         """Return it with every channel on one back end, whatever the config chose."""

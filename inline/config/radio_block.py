@@ -113,4 +113,4 @@ def read_radio_block(radio: Section, num_cells: int | None) -> Network:
     with located({part: (radio, part) for part in ("tdd", "prach", "srs")}):
         cells = [Cell(1 + number, *shape, link, prach, srs) for number in range(num_cells or written)]
     notes = [] if srs else [f"{radio.source} has no `srs` block: SRS is disabled, and only PRACH runs."]
-    return Network(cells, [_ues(radio.section("ues"), cells[0])] * len(cells), notes + prach_notes(cells))
+    return Network(cells, [_ues(radio.section("ues"), cells[0])] * len(cells), notes + prach_notes(cells), radio.source)

@@ -1,6 +1,9 @@
 """Block floating point (O-RAN WG4 CUS, annex A.1), with OCUDU's scaling and rounding."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,24 +36,47 @@ class Compression:
         return self.exponent_bytes + 3 * self.width
 
 
+class WireRow(NamedTuple):
+    """One port's PRBs of one symbol, as they are on the wire."""
+
+    width: int
+    exponent_bytes: int
+    data: bytes
+
+
 def _round_to_bfloat16(values: NDArray[np.float32]) -> NDArray[np.float32]:
     bits = values.view(np.uint32)
     return ((bits + (0x7FFF + (bits >> 16 & 1))) & 0xFFFF0000).view(np.float32)
 
 
-def decompress(wire: NDArray[np.uint8], compression: Compression) -> NDArray[np.complex64]:
-    """Turn ``wire[..., prb, byte]`` into samples ``[..., 12 * prb]``."""
-    width = compression.width
-    first_bit = 8 * compression.exponent_bytes + width * np.arange(24, dtype=np.uint32)
+def unpack_mantissas(wire: NDArray[np.uint8], width: int) -> NDArray[np.int32]:
+    """Turn ``wire[..., byte]`` of PRBs into their I and Q values ``[..., 24]``, with no exponent applied."""
+    prb_bytes = wire.shape[-1]
+    first_bit = 8 * (prb_bytes - 3 * width) + width * np.arange(24, dtype=np.uint32)
     window = np.zeros((*wire.shape[:-1], 24), np.uint32)
     for byte in range(3):
-        index = np.minimum(first_bit // 8 + byte, compression.prb_bytes - 1)
+        index = np.minimum(first_bit // 8 + byte, prb_bytes - 1)
         window |= wire[..., index].astype(np.uint32) << (24 - 8 * byte)
-    mantissas = (window << first_bit % 8).view(np.int32) >> (32 - width)
+    return np.asarray((window << first_bit % 8).view(np.int32) >> (32 - width))
+
+
+def decompress(wire: NDArray[np.uint8], compression: Compression) -> NDArray[np.complex64]:
+    """Turn ``wire[..., prb, byte]`` into samples ``[..., 12 * prb]``."""
+    mantissas = unpack_mantissas(wire, compression.width)
     if compression.exponent_bytes:
         mantissas <<= wire[..., :1] & 0x0F  # the upper half is reserved
     values = _round_to_bfloat16(mantissas.astype(np.float32) / _FULL_SCALE)
     return values.reshape(*wire.shape[:-2], -1).view(np.complex64)
+
+
+def decompress_rows(rows: Sequence[WireRow]) -> NDArray[np.complex64]:
+    """Turn rows of as many PRBs each into samples ``[row, 12 * prb]``."""
+    parts = []
+    for (width, exponent_bytes), group in groupby(rows, lambda row: row[:2]):
+        compression, data = Compression("bfp" if exponent_bytes else "none", width), [row.data for row in group]
+        wire = np.frombuffer(b"".join(data), np.uint8).reshape(len(data), -1, compression.prb_bytes)
+        parts.append(decompress(wire, compression))
+    return np.concatenate(parts)
 
 
 def compress(samples: Samples, compression: Compression) -> NDArray[np.uint8]:

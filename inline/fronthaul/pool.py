@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from inline.fronthaul.bfp import Compression, decompress
+from inline.fronthaul.bfp import Compression, WireRow, decompress_rows
 
 BUFFER_ALIGNMENT = 128
 _OVERREAD_BYTES = 8  # the kernels load whole words
@@ -55,9 +55,15 @@ class PacketPool:
             self.memory += bytes(-len(self.memory) % BUFFER_ALIGNMENT)
         return rows
 
+    def offsets(self, rows: Rows) -> list[int]:
+        return self.row_offsets[rows.first : rows.first + rows.num_ports * rows.num_symbols]
+
+    def wire(self, rows: Rows) -> list[WireRow]:
+        """Copy out the payloads of ``rows``."""
+        compression, size = rows.compression, rows.num_prbs * rows.compression.prb_bytes
+        payloads = (bytes(self.memory[start : start + size]) for start in self.offsets(rows))
+        return [WireRow(compression.width, compression.exponent_bytes, payload) for payload in payloads]
+
     def samples(self, rows: Rows) -> NDArray[np.complex64]:
         """Decompress ``rows`` into ``[port, symbol, subcarrier]``."""
-        size = rows.num_prbs * rows.compression.prb_bytes
-        offsets = self.row_offsets[rows.first : rows.first + rows.num_ports * rows.num_symbols]
-        wire = np.frombuffer(b"".join(self.memory[start : start + size] for start in offsets), np.uint8)
-        return decompress(wire.reshape(rows.num_ports, rows.num_symbols, rows.num_prbs, -1), rows.compression)
+        return decompress_rows(self.wire(rows)).reshape(rows.num_ports, rows.num_symbols, -1)

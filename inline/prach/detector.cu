@@ -27,8 +27,9 @@ struct PrachResult {
     PrachWindow windows[64];
 };
 
-template <int R>
+template <int R, class Entry>
 struct Prach {
+    using Row = typename Entry::Row;
     static constexpr int kSize = 32 * R, kLength = R == 32 ? 839 : 139;
     static constexpr int kRootsPerWarp = 32 / R, kRootsPerBlock = kWarps * kRootsPerWarp;
     static constexpr int kBranches = 4;                  // in shared memory at once
@@ -43,11 +44,11 @@ struct Prach {
     };
 
     // Returns this thread's part of the energy received.
-    __device__ static float read_branches(const PrachJob& job, const u8* packets, const u32* rows, u32 count,
+    __device__ static float read_branches(const PrachJob& job, const u8* packets, const Row* rows, u32 count,
                                           float2* branches) {
         float energy = 0;
         for (u32 i = threadIdx.x; i < count * kLength; i += kThreads) {
-            const u32* symbols = rows + i / kLength * job.symbols_per_branch;
+            const Row* symbols = rows + i / kLength * job.symbols_per_branch;
             float2 sum = {0, 0};
 #pragma unroll 4
             for (u32 s = 0; s < job.symbols_per_branch; ++s) {
@@ -107,7 +108,7 @@ struct Prach {
                    searched ? 1u + (peak.value > job.threshold) : 0u};
     }
 
-    __device__ static void detect(const PrachJob& job, u32 first_root, const u8* packets, const u32* row_offsets,
+    __device__ static void detect(const PrachJob& job, u32 first_root, const u8* packets, const Row* row_offsets,
                                   const float2* sequences, Shared& shared, PrachResult* result) {
         const u32 lane = threadIdx.x % 32, warp = threadIdx.x / 32;
         const u32 root = first_root + warp * kRootsPerWarp;
@@ -115,7 +116,7 @@ struct Prach {
         float profile[32] = {}, energy = 0;
         for (u32 first = 0; first < job.num_branches; first += kBranches) {
             const u32 count = min(job.num_branches - first, u32(kBranches));
-            const u32* rows = row_offsets + job.wire.first_row + first * job.symbols_per_branch;
+            const Row* rows = row_offsets + job.wire.first_row + first * job.symbols_per_branch;
             __syncthreads();
             energy += read_branches(job, packets, rows, count, shared.branches);
             __syncthreads();
@@ -146,7 +147,7 @@ struct Prach {
 
     __device__ static void run(Slot* slot, u32 kernel, const u8* pool, const u32* row_offsets,
                                const float2* sequences, const PrachJob* jobs) {
-        const Batch batch(slot, kernel, pool);
+        const Batch<Entry> batch(slot, kernel, pool);
         const u32 num_items = batch.count * (64 / kRootsPerBlock);
         if (blockIdx.x >= num_items) return;
         Shared& shared = *reinterpret_cast<Shared*>(shared_memory);
@@ -156,18 +157,18 @@ struct Prach {
             const PrachJob job = jobs[entry.job];
             const u32 first_root = item / batch.count * kRootsPerBlock;
             if (first_root < job.num_roots)
-                detect(job, first_root, batch.packets, row_offsets, sequences, shared,
+                detect(job, first_root, batch.packets, entry.rows(slot, row_offsets), sequences, shared,
                        reinterpret_cast<PrachResult*>(slot->results + entry.result_offset));
         }
     }
 };
 
 #ifdef DFT_SIZE
-static_assert(sizeof(Prach<DFT_SIZE / 32>::Shared) == SHARED_BYTES, "job.py has another layout");
+static_assert(sizeof(Prach<DFT_SIZE / 32, ENTRY_TYPE>::Shared) == SHARED_BYTES, "job.py has another layout");
 
 extern "C" __global__ void __launch_bounds__(kThreads, 3)
     ENTRY(Slot* slot, u32 kernel, const u8* pool, const u32* row_offsets, const float2* sequences,
           const PrachJob* jobs) {
-    Prach<DFT_SIZE / 32>::run(slot, kernel, pool, row_offsets, sequences, jobs);
+    Prach<DFT_SIZE / 32, ENTRY_TYPE>::run(slot, kernel, pool, row_offsets, sequences, jobs);
 }
 #endif

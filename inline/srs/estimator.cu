@@ -20,8 +20,9 @@ struct alignas(16) SrsResult {
     float epre_db, rsrp_db, noise_variance, time_alignment_s;
 };
 
-template <int R>
+template <int R, class Entry>
 struct Srs {
+    using Row = typename Entry::Row;
     static constexpr int kSize = 32 * R;
     static constexpr int kColumns = ((kSize + 1) * 3300 / 4096 + 31) / 32;  // the rest is always padding
     static constexpr int kBands = 6;  // taps -3 R to 3 R cover the search and the two neighbours of its ends
@@ -37,7 +38,7 @@ struct Srs {
     };
 
     // Sums one port's comb over the symbols into x, with zeros past its end. Returns this lane's energy.
-    __device__ __forceinline__ static float read_comb(const SrsJob& job, const u8* packets, const u32* row_offsets,
+    __device__ __forceinline__ static float read_comb(const SrsJob& job, const u8* packets, const Row* row_offsets,
                                                       u32 rx, u32 comb, float2 (&x)[R]) {
         const u32 lane = threadIdx.x % 32, start = job.first_subcarrier[comb] - job.row_subcarrier;
         const u32 length = job.length, step = job.comb;
@@ -46,7 +47,7 @@ struct Srs {
 #pragma unroll
         for (int j = 0; j < R; ++j) x[j] = {0, 0};
         for (u32 s = 0; s < job.num_symbols; ++s) {
-            const u32 row = row_offsets[wire.first_row + rx * job.num_symbols + s];
+            const Row row = row_offsets[wire.first_row + rx * job.num_symbols + s];
 #pragma unroll
             for (int j = 0; j < kColumns; ++j) {
                 const u32 i = lane + 32 * j;  // clamped, not skipped, so that the loads overlap
@@ -63,7 +64,7 @@ struct Srs {
     }
 
     // Returns the delay of one tx port in taps, the same in every thread.
-    __device__ static float find_delay(const SrsJob& job, u32 tx, const u8* packets, const u32* row_offsets,
+    __device__ static float find_delay(const SrsJob& job, u32 tx, const u8* packets, const Row* row_offsets,
                                        const float2* sequences, Shared& shared) {
         const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
         float profile[kRowsPerLane][kBands] = {};
@@ -123,7 +124,7 @@ struct Srs {
         }
     }
 
-    __device__ static void estimate(const SrsJob& job, const u8* packets, const u32* row_offsets,
+    __device__ static void estimate(const SrsJob& job, const u8* packets, const Row* row_offsets,
                                     const float2* sequences, Shared& shared, SrsResult* result) {
         const u32 lane = threadIdx.x % 32, warp = threadIdx.x / 32;
         float delay_taps = 0;
@@ -177,24 +178,24 @@ struct Srs {
 
     __device__ static void run(Slot* slot, u32 kernel, const u8* pool, const u32* row_offsets,
                                const float2* sequences, const SrsJob* __restrict__ jobs) {
-        const Batch batch(slot, kernel, pool);
+        const Batch<Entry> batch(slot, kernel, pool);
         if (blockIdx.x >= batch.count) return;
         Shared& shared = *reinterpret_cast<Shared*>(shared_memory);
         make_twiddles<R>(shared.twiddles);
         for (u32 item = blockIdx.x; item < batch.count; item += gridDim.x) {
             const Entry entry = batch.entries[item];
-            estimate(jobs[entry.job], batch.packets, row_offsets, sequences, shared,
+            estimate(jobs[entry.job], batch.packets, entry.rows(slot, row_offsets), sequences, shared,
                      reinterpret_cast<SrsResult*>(slot->results + entry.result_offset));
         }
     }
 };
 
 #ifdef DFT_SIZE
-static_assert(sizeof(Srs<DFT_SIZE / 32>::Shared) == SHARED_BYTES, "job.py has another layout");
+static_assert(sizeof(Srs<DFT_SIZE / 32, ENTRY_TYPE>::Shared) == SHARED_BYTES, "job.py has another layout");
 
 extern "C" __global__ void __launch_bounds__(kThreads, DFT_SIZE > 1024 ? 2 : 3)
     ENTRY(Slot* slot, u32 kernel, const u8* pool, const u32* row_offsets, const float2* sequences,
           const SrsJob* jobs) {
-    Srs<DFT_SIZE / 32>::run(slot, kernel, pool, row_offsets, sequences, jobs);
+    Srs<DFT_SIZE / 32, ENTRY_TYPE>::run(slot, kernel, pool, row_offsets, sequences, jobs);
 }
 #endif

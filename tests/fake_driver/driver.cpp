@@ -41,12 +41,15 @@ Kernel kernel(void (*function)(Arguments...)) {
 
 const Kernel only_time = [](unsigned, unsigned, void**) -> Work { return [] { usleep(500); }; };
 
+#define RADIO(name, Channel, size)                                  \
+    {name #size, kernel(Channel<size / 32, PreparedEntry>::run)}, \
+    {name #size "_scattered", kernel(Channel<size / 32, ScatteredEntry>::run)}
+
 const std::map<std::string, Kernel> kernels = {
     {"begin_slot", kernel(begin_slot)}, {"end_slot", kernel(end_slot)}, {"decompress", kernel(decompress)},
-    {"detect_prach_256", kernel(Prach<8>::run)}, {"detect_prach_1024", kernel(Prach<32>::run)},
-    {"estimate_srs_128", kernel(Srs<4>::run)}, {"estimate_srs_256", kernel(Srs<8>::run)},
-    {"estimate_srs_512", kernel(Srs<16>::run)}, {"estimate_srs_1024", kernel(Srs<32>::run)},
-    {"estimate_srs_2048", kernel(Srs<64>::run)},
+    RADIO("detect_prach_", Prach, 256), RADIO("detect_prach_", Prach, 1024),
+    RADIO("estimate_srs_", Srs, 128), RADIO("estimate_srs_", Srs, 256), RADIO("estimate_srs_", Srs, 512),
+    RADIO("estimate_srs_", Srs, 1024), RADIO("estimate_srs_", Srs, 2048),
     {"make_input", kernel(synthetic::make_input)}, {"read_input", kernel(synthetic::read_input)},
     {"do_arithmetic", kernel(synthetic::do_arithmetic)},
     {"linear", only_time}, {"randomise", only_time}, {"flood", only_time}, {"scramble", only_time},

@@ -7,7 +7,7 @@ import pytest
 from cotenant.errors import InputError
 from cotenant.scenarios import scenario
 from cotenant.synthetic.workload import read_options
-from inline.workload import read_network
+from inline.config.reader import read_network
 from tests.support import ROOT
 
 GNB = """cell_cfg:

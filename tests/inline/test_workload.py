@@ -7,6 +7,7 @@ import pytest
 
 from cotenant.cli.setup import read_job
 from cotenant.scenarios import scenario
+from inline.config.reader import read_network
 from inline.emulator import RadioUnit
 from inline.fronthaul.bfp import Compression, compress, decompress
 from inline.fronthaul.link import Link
@@ -14,7 +15,7 @@ from inline.fronthaul.pool import PacketPool
 from inline.fronthaul.uplane import Message, frame_header
 from inline.prach.detector import BELOW_THRESHOLD, DETECTED, RESULT_DTYPE
 from inline.srs.estimator import result_dtype
-from inline.workload import RadioWorkload, read_network
+from inline.workload import RadioWorkload
 
 
 def workload(radio, loads=(), seed=0):

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 from cotenant.hbm_guard.holds import TABLE_DTYPE
+from tests.support import SPLIT_GNB
 
 TINY = """
 deadline_us: 1000000
@@ -99,6 +100,22 @@ def test_modes_without_holds(fake_cli, tiny, options, tier, claimed):
     assert (summary["tiers"], summary["held"]) == ({tier: 3}, 0)
     assert (summary["cotenant"] is None) == ("radio-only" in options)
     assert fake_cli.slots(summary["record"])[-1]["claimed_tier"] == claimed
+
+
+@pytest.mark.parametrize(("prach", "srs"), [(False, True), (True, False)])
+def test_a_cpu_channel_runs_beside_the_slot_loop_and_outside_its_figures(fake_cli, prach, srs):
+    arguments = ("--mode", "radio-only", "--deadline-us", 10**6, "--slots", 200)
+    summary = fake_cli.json("run", fake_cli.write("gnb.yml", SPLIT_GNB % (prach, srs)), *arguments, status=(0, 1))
+    assert summary["work_slots"] == (10 if prach else 20)
+    assert summary["cpu"]["computed"] + summary["cpu"]["skipped"] == (40 if prach else 10)
+    assert summary["cpu"]["computed"] == (summary["srs"]["matched"] if prach else summary["prach"]["occasions"]) > 0
+    assert all("deadline" in failure for failure in summary["failures"])
+    assert f"{'SRS' if prach else 'PRACH'} runs on the CPU, outside the deadline figures" in summary["notes"][-1]
+
+
+def test_a_config_with_both_channels_on_the_cpu_shares_no_gpu(fake_cli):
+    summary = fake_cli.json("run", fake_cli.write("gnb.yml", SPLIT_GNB % (False, False)), "--slots", 20)
+    assert (summary["backend"], summary["prach"]["detected"], summary["srs"]["matched"]) == ("cpu", 1, 4)
 
 
 def test_a_missed_deadline_fails_the_run(fake_cli, tiny):

@@ -23,8 +23,9 @@ def test_these_are_all_the_kernels():
 
 
 @pytest.mark.parametrize("spec", RADIO, ids=lambda spec: spec.name)
-def test_radio_kernels_compile(spec):
-    cubin = kernels.build(spec, 90)
+@pytest.mark.parametrize("is_scattered", [False, True])
+def test_radio_kernels_compile(spec, is_scattered):
+    cubin = kernels.build(spec, 90, is_scattered=is_scattered)
     assert cubin.startswith(ELF)
     assert spec.name.encode() in cubin
 

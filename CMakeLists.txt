@@ -1,0 +1,17 @@
+cmake_minimum_required(VERSION 3.18)
+project(cotenant LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+
+foreach(package cotenant inline)
+  file(GLOB sources ${package}/native/*.cpp)
+  nanobind_add_module(_${package}_native NOMINSIZE ${sources})
+  set_target_properties(_${package}_native PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
+  target_include_directories(_${package}_native PRIVATE ${PROJECT_SOURCE_DIR})
+  target_compile_options(_${package}_native PRIVATE -Wall -Wextra)
+  target_link_libraries(_${package}_native PRIVATE ${CMAKE_DL_LIBS})
+  install(TARGETS _${package}_native LIBRARY DESTINATION ${package})
+endforeach()

@@ -1,0 +1,75 @@
+"""``cotenant replay``."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cotenant.cli.options import Backend, BackendOption, CellsOption, JsonOption, RingDepthOption
+
+
+def replay(
+    capture: Annotated[Path, typer.Argument(help="A pcap or pcapng file of fronthaul packets.")],
+    config: Annotated[str, typer.Option(metavar="FILE", help="The gNB config or scenario that it was made with.")],
+    schedule: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A CSV of soundings, in place of the config's periodic SRS.")
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            "--out", "-o", metavar="FILE", help="For the indications. [default: standard output, unless --json]"
+        ),
+    ] = None,
+    backend: BackendOption = Backend.AUTO,
+    cells: CellsOption = None,
+    ring_depth: RingDepthOption = 4,
+    as_json: JsonOption = False,
+) -> None:
+    """Run the radio on a capture, and write its indications as JSON Lines."""
+    from collections import deque
+    from contextlib import ExitStack, closing
+    from itertools import chain, islice, takewhile
+
+    from cotenant.cli import setup
+    from cotenant.report.terminal import render_replay
+    from cotenant.storage import open_output
+    from inline.fronthaul.capture import Capture
+    from inline.receiver.replay import Replay
+    from inline.receiver.soundings import read_schedule
+
+    setup.require_depth(ring_depth)
+    network, source = setup.read_cells(config, cells), Capture(capture)
+    frames = iter(source)
+    first = list(islice(frames, 1))  # so that a bad file is named before any work starts
+    if schedule and schedule.is_file():
+        deque(read_schedule(schedule, network), 0)
+    network = network.moved(to_gpu=True) if backend == Backend.GPU else network
+    wants_gpu = network.uses_gpu or (schedule and any(cell.srs_on_gpu for cell in network.cells))
+    gpu = setup.choose_gpu(backend) if wants_gpu else None
+
+    with ExitStack() as stack:
+        stream = None if as_json else sys.stdout.buffer
+        if out:
+            stream = stack.enter_context(open_output(out, filter(None, [capture, Path(config), schedule])))
+        interrupt = stack.enter_context(setup.interruptible())
+        options = {"use_gpu": bool(gpu), "with_periodic_srs": not schedule, "takes_schedule": bool(schedule)}
+        radio = stack.enter_context(closing(Replay(network, ring_depth, **options)))
+        if schedule:
+            radio.intake.backlog.follow(read_schedule(schedule, network))
+        wanted = takewhile(lambda _: not interrupt.is_set(), chain(first, frames))
+        for result in chain(radio.feed(wanted, str(capture)), radio.flush(str(capture))):
+            if stream:
+                stream.write(result.lines().encode())
+        radio.discard_schedule()
+        summary = {"backend": "gpu" if gpu else "cpu", "gpu": gpu and gpu.name, **radio.summary()}
+        warnings = [source.warning, *radio.warnings(str(capture))]
+    summary |= {"interrupted": interrupt.is_set(), "warnings": list(filter(None, warnings))}
+
+    for warning in filter(None, warnings):
+        setup.tell(f"cotenant: warning: {warning}")
+    if as_json:
+        print(json.dumps(summary))
+    else:
+        setup.console(stderr=not out).print(render_replay(summary))

@@ -1,0 +1,41 @@
+// Work that arrives by itself, such as packets. The slot loop follows a source in place of its own clock.
+#pragma once
+#include <time.h>
+
+#include <cstdint>
+
+namespace cotenant {
+
+inline int64_t now_ns(clockid_t clock = CLOCK_MONOTONIC) {
+    timespec time;
+    clock_gettime(clock, &time);
+    return time.tv_sec * 1'000'000'000 + time.tv_nsec;
+}
+
+// What one launch works on. A slot has as many batches as its work takes to arrive.
+struct Batch {
+    int64_t slot = 0;
+    int64_t release_ns = 0;  // of its oldest part
+    uintptr_t results = 0;
+    bool is_last = false;  // of its slot
+};
+
+// Slots count from 0, and times are CLOCK_MONOTONIC. No call blocks or allocates.
+class Source {
+public:
+    virtual ~Source() = default;
+
+    // Takes in what has arrived. Returns whether the source has a clock yet.
+    virtual bool poll() = 0;
+    // Gives the units of each kind that a slot is expected to have, and returns when the first may come.
+    virtual int64_t expect(int64_t slot, uint32_t* counts) const = 0;
+    // Describes the oldest work that is ready in a slot before `end`. `finish` follows before the next.
+    virtual bool take(int64_t end, uint32_t* descriptor, Batch& batch) = 0;
+    virtual void finish() = 0;
+    // Takes back work that has been ready since before `time_ns`, to do it elsewhere. Returns its slot, or -1.
+    virtual int64_t withdraw(int64_t end, int64_t time_ns) = 0;
+    // The first slot that may still have work.
+    virtual int64_t settled() const = 0;
+};
+
+}  // namespace cotenant

@@ -1,0 +1,75 @@
+"""The packet parser, the classifier, the aggregator and the taps. The headers in `native/` explain them."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from inline.fronthaul.capture import Frame
+
+Framing: TypeAlias = tuple[int, int, bool]
+"""The IQ width, the bytes of a PRB's exponent, and whether there is a ``udCompHdr``."""
+
+TAP_ENTRIES: int
+MAX_DEPTH: int
+BUFFER_BYTES: int
+QUEUED_FRAMES: int
+
+def dissect(
+    frame: bytes, width: int, is_bfp: bool, is_dynamic: bool, ignores_size: bool = False, carrier_prbs: int = 0
+) -> dict[str, Any]: ...
+def send_paced(socket: int, frames: list[Frame], epoch_ns: int, /) -> int: ...
+
+class Layout:
+    def __init__(
+        self,
+        slots_per_subframe: int,
+        depth: int,
+        num_buffers: int,
+        num_kernels: int,
+        num_kinds: int,
+        capacity: Sequence[int],
+        cells: bytes,
+        streams: bytes,
+        periodic: Sequence[tuple[bytes, bytes]],
+    ) -> None: ...
+    @property
+    def memory_bytes(self) -> int: ...
+    @property
+    def descriptor_words(self) -> int: ...
+
+class Receiver:
+    def __init__(self, layout: Layout, memory: int, is_live: bool) -> None: ...
+
+    # The receiver's own thread.
+    def load(self, frames: list[Frame], first: int, /) -> int:
+        """Copy frames from ``first`` on into buffers, as a NIC would; return the first that found no room."""
+    def process(self, until: int, /) -> bool: ...
+    def tick(self, time_ns: int, /) -> None: ...
+    def flush(self) -> bool: ...
+    def set_live(self, is_live: bool, /) -> None: ...
+    def receive(self, socket: int, /) -> None:
+        """Like `load`, from a packet socket, once `process` has emptied the queue. It waits a moment at most."""
+    def listen(self, socket: int, duration_ns: int, /) -> None:
+        """Receive and process for so long, without the GIL."""
+    def source(self, socket: int, /) -> int:
+        """Return the address of a ``Source``, through which the slot loop becomes that thread."""
+    def take(self, descriptor: int, /) -> int:
+        """Write the descriptor of a launch, and return the address of its results; or 0 if none is ready."""
+    def finish(self, succeeded: bool, /) -> None: ...
+    def discard_schedule(self) -> int:
+        """Empty the schedule tap, and return how many soundings it held."""
+    def settled(self) -> int: ...
+
+    # One other thread, or the same.
+    def slot(self) -> int: ...
+    def schedule(self, slot: int, plans: bytes, jobs: bytes, /) -> bool:
+        """Put a slot's plans in the schedule tap, unless it is full."""
+    def has_result(self) -> bool: ...
+    def front(self) -> tuple[int, int, bytes, bytes]:
+        """Return the number, position, occasions and jobs of the oldest slot in the result tap."""
+    def gather(self, occasion: int, /) -> list[tuple[int, int, bytes]]:
+        """Copy out each row of one of its occasions, with the IQ width and the exponent's bytes."""
+    def pop(self) -> None: ...
+    def counts(self) -> dict[str, int]: ...
+    def misfits(self) -> list[tuple[int, int, int, int, int, Framing | None]]:
+        """Return the cell, the channel, the good and bad packets, the first bad one, and what would fit it."""
+    def first_unknown(self) -> int: ...

@@ -1,0 +1,28 @@
+"""The cells of a scenario or a gNB config."""
+
+from cotenant.errors import InputError
+from cotenant.scenarios.scenario import Scenario
+from inline.config.gnb import read_gnb
+from inline.config.network import Network
+from inline.config.radio_block import read_radio_block
+
+MAX_PACKET_BYTES = 2 << 30
+
+
+def read_network(scenario: Scenario, num_cells: int | None) -> Network:
+    """``num_cells`` overrides the file's count."""
+    if scenario.kind == "synthetic":
+        raise InputError(f"{scenario.name}: a synthetic load has no cells, and so no packets")
+    if scenario.kind == "gnb":
+        network = read_gnb(scenario.root, num_cells)
+    else:
+        network = read_radio_block(scenario.root.section("radio"), num_cells)
+    size = sum(
+        len({resource[:2] for resource in cell.srs_resources[: ues.most]})
+        * (cell.srs.symbols_per_resource * cell.num_rx * cell.num_prbs * cell.link.compression.prb_bytes)
+        for cell, ues in zip(network.cells, network.ues, strict=True)
+        if cell.srs
+    )
+    if size > MAX_PACKET_BYTES:
+        raise InputError(f"{scenario.name}: one SRS period has {size / 2**30:.1f} GiB of packets; the limit is 2 GiB")
+    return network

@@ -1,0 +1,103 @@
+// Turns released occasions into launches for the GPU. It runs on the receiver's thread.
+#pragma once
+#include <cstring>
+
+#include "cotenant/native/source.h"
+#include "interface.h"
+#include "receiver.h"
+
+namespace fronthaul {
+
+class Dispatcher final : public cotenant::Source {
+public:
+    explicit Dispatcher(Receiver& receiver) : receiver_(receiver), aggregator_(receiver.aggregator) {}
+
+    // The descriptor is that of batch.cuh, with scattered rows.
+    static uint32_t descriptor_words(const Layout& layout) {
+        return 1 + 2 * layout.num_kernels + 3 * layout.capacity.jobs + 2 * layout.capacity.rows;
+    }
+
+    void listen(int socket) { socket_ = socket; }
+
+    bool poll() override {
+        receive(socket_, receiver_);
+        receiver_.process();
+        return receiver_.slot() >= 0;
+    }
+
+    int64_t expect(int64_t position, uint32_t* counts) const override {
+        std::fill_n(counts, receiver_.layout.num_kinds, 0);
+        const auto [slot, ready_ns] = aggregator_.expect(position, counts);
+        return receiver_.clock.start_ns(slot) + ready_ns;
+    }
+
+    bool take(int64_t end, uint32_t* words, cotenant::Batch& batch) override {
+        Slot* slot = running_ = find_ready(end, kNoLimit);
+        if (!slot) return false;
+        batch = {slot->position, kNoLimit, reinterpret_cast<uintptr_t>(receiver_.memory + slot->results), true};
+        uint32_t entry = 1 + 2 * receiver_.layout.num_kernels, rows = entry;
+        for (const Occasion& occasion : slot->occasions) {
+            if (occasion.state == kReady) rows += 3 * occasion.plan.num_jobs;
+            if (occasion.state == kOpen && occasion.plan.backend == kGpu) batch.is_last = false;
+        }
+        words[0] = 0;
+        for (uint32_t kernel = 0; kernel < receiver_.layout.num_kernels; ++kernel) {
+            const uint32_t first = words[1 + 2 * kernel] = entry;
+            for (Occasion& occasion : slot->occasions) {
+                const Plan& plan = occasion.plan;
+                if (occasion.state != kReady || plan.kernel != kernel) continue;
+                for (uint32_t job = 0; job < plan.num_jobs; ++job) {
+                    words[entry++] = slot->jobs[plan.first_job + job].index;
+                    words[entry++] = occasion.result - slot->results + job * plan.result_bytes;
+                    words[entry++] = rows;
+                }
+                std::memcpy(words + rows, &slot->rows[occasion.first_row], sizeof(Row) * plan.num_rows());
+                rows += 2 * plan.num_rows();
+                batch.release_ns = std::min(batch.release_ns, occasion.release_ns);
+                occasion.state = kRunning, --aggregator_.num_ready;
+            }
+            words[2 + 2 * kernel] = (entry - first) / 3;
+        }
+        return true;
+    }
+
+    void finish() override { settle(*running_, kRunning, kGpu); }
+    // The launch failed, so its results are left to the CPU.
+    void abandon() { settle(*running_, kRunning, kFallback); }
+
+    int64_t withdraw(int64_t end, int64_t time_ns) override {
+        Slot* slot = find_ready(end, time_ns);
+        if (!slot) return -1;
+        const int64_t position = slot->position;
+        aggregator_.num_ready -= settle(*slot, kReady, kFallback);
+        return position;
+    }
+
+    int64_t settled() const override { return aggregator_.settled(); }
+
+private:
+    Slot* find_ready(int64_t end, int64_t before_ns) const {
+        for (uint64_t entry = aggregator_.results.published(); aggregator_.num_ready && entry < aggregator_.opened();
+             ++entry) {
+            Slot& slot = aggregator_.results[entry];
+            for (const Occasion& occasion : slot.occasions)
+                if (occasion.state == kReady && occasion.release_ns < before_ns && slot.position < end) return &slot;
+        }
+        return nullptr;
+    }
+
+    uint32_t settle(Slot& slot, State state, Backend backend) {
+        uint32_t count = 0;
+        for (Occasion& occasion : slot.occasions)
+            if (occasion.state == state) occasion.plan.backend = backend, aggregator_.complete(slot, occasion), ++count;
+        aggregator_.publish();
+        return count;
+    }
+
+    Receiver& receiver_;
+    Aggregator& aggregator_;
+    Slot* running_ = nullptr;
+    int socket_ = -1;
+};
+
+}  // namespace fronthaul

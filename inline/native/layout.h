@@ -1,0 +1,100 @@
+// What a receiver is told, and what it counts. receiver/layout.py and plans.py fill in these structs.
+#pragma once
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <vector>
+
+#include "packet.h"
+
+namespace fronthaul {
+
+constexpr uint32_t kMaskWords = 5, kMaxPrbs = 64 * kMaskWords;
+constexpr uint32_t kMaxDepth = 32;
+using Mask = std::array<uint64_t, kMaskWords>;  // of PRBs
+
+enum Channel : uint32_t { kPrach, kSrs };
+
+struct Cell {
+    uint32_t width[2], exponent_bytes[2];  // by channel
+    uint32_t is_dynamic, ignores_size, carrier_prbs, ta4_min_ns;
+    // A long preamble's packets bear the slot in which it starts, and belong to the one in which it ends.
+    uint32_t prach_slots_later, prach_end_symbol;  // the latter is 0 for a short one
+
+    Framing framing(Channel channel) const {
+        return {{width[channel], exponent_bytes[channel]}, is_dynamic != 0, ignores_size != 0, carrier_prbs};
+    }
+};
+
+// An eAxC of one radio unit. The address 0 stands for any.
+struct Stream {
+    uint64_t address;
+    uint32_t eaxc, cell;
+    int32_t port[2];  // by channel, or -1
+};
+
+enum Backend : uint32_t { kGpu, kCpu, kFallback };
+
+// An occasion that is due: some symbols of a cell, and the jobs of one shape that read them.
+struct Plan {
+    Mask needed;
+    uint32_t cell, channel, first_symbol, num_symbols, num_ports, num_prbs;
+    uint32_t ready_ns, due_ns;  // from the slot's start: its last packet's earliest and latest time
+    uint32_t backend, kernel, kind, result_bytes;
+    uint32_t first_job, num_jobs;
+
+    uint32_t num_rows() const { return num_ports * num_symbols; }
+};
+
+struct Job {
+    uint32_t index;  // in its kernel's table
+    uint32_t rnti;
+};
+
+struct Schedule {
+    int64_t slot = 0;
+    std::vector<Plan> plans;
+    std::vector<Job> jobs;
+};
+
+// The most that one slot holds.
+struct Capacity {
+    uint32_t plans, jobs, rows, prbs, result_bytes;
+};
+
+struct Layout {
+    uint32_t slots_per_subframe, depth, num_buffers, num_kernels, num_kinds;
+    Capacity capacity;
+    std::vector<Cell> cells;
+    std::vector<Stream> streams;
+    std::vector<Schedule> periodic;  // by slot of the period
+
+    int64_t slot_ns() const { return 1'000'000 / slots_per_subframe; }
+    int64_t slots_per_wrap() const { return 256 * 10 * slots_per_subframe; }
+};
+
+// receiver/diagnosis.py groups and explains them.
+#define FRONTHAUL_COUNTERS(X)                                                                                        \
+    X(packets)                                                                                                       \
+    X(prach) X(srs) X(data) X(control) X(downlink) X(unused) X(not_ecpri) X(not_oran) X(unknown_stream) X(truncated) \
+        X(malformed) X(compression) X(bad_symbol) X(duplicate) X(late) X(early) X(overflow) X(lost) X(reordered)     \
+            X(frame_wraps) X(resyncs) X(missed_soundings)
+
+// One thread writes it, and any may read it.
+class Counter {
+public:
+    void operator+=(uint64_t more) { value_.store(get() + more, std::memory_order_release); }
+    void operator++() { *this += 1; }
+    uint64_t get() const { return value_.load(std::memory_order_acquire); }
+
+private:
+    std::atomic<uint64_t> value_{0};
+};
+
+struct Counters {
+#define FRONTHAUL_MEMBER(name) Counter name;
+    FRONTHAUL_COUNTERS(FRONTHAUL_MEMBER)
+#undef FRONTHAUL_MEMBER
+};
+
+}  // namespace fronthaul

@@ -1,0 +1,215 @@
+// inline._native. _native.pyi documents it.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/vector.h>
+
+#include <system_error>
+
+#include "dispatcher.h"
+#include "dissect.h"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+using namespace fronthaul;
+
+namespace {
+
+constexpr int64_t kNapNs = 200'000;
+
+template <class T>
+std::vector<T> unpack(const nb::bytes& bytes) {
+    if (bytes.size() % sizeof(T)) throw nb::value_error("the NumPy type does not match the native struct");
+    std::vector<T> items(bytes.size() / sizeof(T));
+    if (!items.empty()) std::memcpy(static_cast<void*>(items.data()), bytes.data(), bytes.size());
+    return items;
+}
+
+template <class T>
+nb::bytes pack(const std::vector<T>& items) {
+    return nb::bytes(items.data(), items.size() * sizeof(T));
+}
+
+// A receiver with its dispatcher.
+struct Pipeline {
+    Receiver receiver;
+    Dispatcher dispatcher{receiver};
+
+    Pipeline(const Layout& layout, uintptr_t memory, bool is_live)
+        : receiver(layout, reinterpret_cast<uint8_t*>(memory), is_live) {}
+
+    size_t load(nb::list frames, size_t first) {
+        const size_t end = std::min(frames.size(), first + receiver.room());
+        for (size_t n = first; n < end; ++n) {
+            const nb::handle frame = frames[n];
+            const auto bytes = nb::cast<nb::bytes>(frame[1]);
+            const int64_t time_ns = nb::cast<int64_t>(frame[0]), wire_size = nb::cast<int64_t>(frame[2]);
+            const uint32_t buffer = receiver.buffers.acquire();
+            std::memcpy(receiver.address(buffer), bytes.data(), std::min<size_t>(bytes.size(), kMaxFrameBytes));
+            receiver.enqueue(buffer, bytes.size(), wire_size, time_ns);
+        }
+        return end;
+    }
+
+    void listen(int socket, int64_t duration_ns) {
+        for (const int64_t end = cotenant::now_ns() + duration_ns; cotenant::now_ns() < end; receiver.process())
+            receive(socket, receiver, kNapNs);
+    }
+
+    bool schedule(int64_t slot, const nb::bytes& plans, const nb::bytes& jobs) {
+        Schedule* entry = receiver.aggregator.schedules.back();
+        if (entry) *entry = {slot, unpack<Plan>(plans), unpack<Job>(jobs)}, receiver.aggregator.schedules.push();
+        return entry;
+    }
+
+    const Slot& front() const {
+        const Slot* slot = receiver.aggregator.results.front();
+        if (!slot) throw nb::index_error("the result tap is empty");
+        return *slot;
+    }
+
+    nb::list gather(size_t number) const {
+        const Slot& slot = front();
+        const Occasion& occasion = slot.occasions.at(number);
+        nb::list rows;
+        std::vector<uint8_t> wire;
+        for (uint32_t row = occasion.first_row; row < occasion.first_row + occasion.plan.num_rows(); ++row) {
+            const Format format = slot.rows[row].compression();
+            wire.clear();
+            for (uint32_t prb = 0; prb < occasion.plan.num_prbs; ++prb) {
+                const uint8_t* bytes = receiver.memory + receiver.aggregator.locate(slot, row, prb);
+                wire.insert(wire.end(), bytes, bytes + format.prb_bytes());
+            }
+            rows.append(nb::make_tuple(format.width, format.exponent_bytes, pack(wire)));
+        }
+        return rows;
+    }
+
+    nb::dict counts() const {
+        nb::dict out;
+#define FRONTHAUL_ITEM(name) out[#name] = receiver.counters.name.get();
+        FRONTHAUL_COUNTERS(FRONTHAUL_ITEM)
+        return out;
+    }
+
+    nb::list misfits() const {
+        nb::list out;
+        for (size_t n = 0; n < receiver.fits.size(); ++n) {
+            const Fit& fit = receiver.fits[n];
+            if (!fit.num_bad.get()) continue;
+            const Framing& found = fit.found;
+            const nb::object fits =
+                fit.is_found
+                    ? nb::object(nb::make_tuple(found.format.width, found.format.exponent_bytes, found.is_dynamic))
+                    : nb::none();
+            out.append(nb::make_tuple(n / 2, n % 2, fit.num_good.get(), fit.num_bad.get(), fit.first_bad, fits));
+        }
+        return out;
+    }
+};
+
+}  // namespace
+
+NB_MODULE(_native, module) {
+    module.attr("TAP_ENTRIES") = kTapEntries;
+    module.attr("MAX_DEPTH") = kMaxDepth;
+    module.attr("BUFFER_BYTES") = kBufferBytes;
+    module.attr("QUEUED_FRAMES") = kQueuedFrames;
+
+    nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
+        try {
+            std::rethrow_exception(thrown);
+        } catch (const std::system_error& error) {
+            errno = error.code().value();
+            PyErr_SetFromErrno(PyExc_OSError);
+        }
+    });
+
+    module.def(
+        "dissect",
+        [](nb::bytes frame, uint32_t width, bool is_bfp, bool is_dynamic, bool ignores_size, uint32_t carrier_prbs) {
+            return dissect(frame, {{width, is_bfp}, is_dynamic, ignores_size, carrier_prbs});
+        },
+        "frame"_a, "width"_a, "is_bfp"_a, "is_dynamic"_a, "ignores_size"_a = false, "carrier_prbs"_a = 0);
+
+    module.def("send_paced", [](int socket, nb::list frames, int64_t epoch_ns) {
+        std::vector<std::string_view> views;
+        std::vector<int64_t> times_ns;
+        for (const nb::handle frame : frames) {
+            const auto bytes = nb::cast<nb::bytes>(frame[1]);
+            views.emplace_back(bytes.c_str(), bytes.size()), times_ns.push_back(epoch_ns + nb::cast<int64_t>(frame[0]));
+        }
+        const nb::gil_scoped_release without_gil;
+        return send_paced(socket, views, times_ns);
+    });
+
+    nb::class_<Layout>(module, "Layout")
+        .def(
+            "__init__",
+            [](Layout* self, uint32_t slots_per_subframe, uint32_t depth, uint32_t num_buffers, uint32_t num_kernels,
+               uint32_t num_kinds, std::array<uint32_t, 5> most, nb::bytes cells, nb::bytes streams,
+               std::vector<std::pair<nb::bytes, nb::bytes>> periodic) {
+                Layout layout{slots_per_subframe,
+                              depth,
+                              num_buffers,
+                              num_kernels,
+                              num_kinds,
+                              {most[0], most[1], most[2], most[3], most[4]},
+                              unpack<Cell>(cells),
+                              unpack<Stream>(streams),
+                              {}};
+                for (const auto& [plans, jobs] : periodic)
+                    layout.periodic.push_back({0, unpack<Plan>(plans), unpack<Job>(jobs)});
+                new (self) Layout(std::move(layout));
+            },
+            "slots_per_subframe"_a, "depth"_a, "num_buffers"_a, "num_kernels"_a, "num_kinds"_a, "capacity"_a, "cells"_a,
+            "streams"_a, "periodic"_a)
+        .def_prop_ro("memory_bytes", &Receiver::memory_bytes)
+        .def_prop_ro("descriptor_words", &Dispatcher::descriptor_words);
+
+    nb::class_<Pipeline>(module, "Receiver")
+        .def(nb::init<const Layout&, uintptr_t, bool>(), "layout"_a, "memory"_a, "is_live"_a)
+        .def("load", &Pipeline::load)
+        .def("process", [](Pipeline& self, int64_t until) { return self.receiver.process(until); })
+        .def("tick", [](Pipeline& self, int64_t time_ns) { self.receiver.tick(time_ns); })
+        .def("flush", [](Pipeline& self) { return self.receiver.flush(); })
+        .def("set_live", [](Pipeline& self, bool is_live) { self.receiver.is_live = is_live; })
+        .def(
+            "receive", [](Pipeline& self, int socket) { receive(socket, self.receiver, kNapNs); },
+            nb::call_guard<nb::gil_scoped_release>())
+        .def("listen", &Pipeline::listen, nb::call_guard<nb::gil_scoped_release>())
+        .def("source",
+             [](Pipeline& self, int socket) {
+                 return self.dispatcher.listen(socket),
+                        reinterpret_cast<uintptr_t>(static_cast<cotenant::Source*>(&self.dispatcher));
+             })
+        .def("take",
+             [](Pipeline& self, uintptr_t descriptor) {
+                 cotenant::Batch batch;
+                 return self.dispatcher.take(kNoLimit, reinterpret_cast<uint32_t*>(descriptor), batch) ? batch.results
+                                                                                                       : 0;
+             })
+        .def("finish",
+             [](Pipeline& self, bool succeeded) { succeeded ? self.dispatcher.finish() : self.dispatcher.abandon(); })
+        .def("settled", [](const Pipeline& self) { return self.receiver.slot() < 0 ? 0 : self.dispatcher.settled(); })
+        .def("slot", [](const Pipeline& self) { return self.receiver.slot(); })
+        .def("schedule", &Pipeline::schedule)
+        .def("discard_schedule",
+             [](Pipeline& self) {
+                 size_t count = 0;
+                 for (auto& tap = self.receiver.aggregator.schedules; tap.front(); tap.pop())
+                     count += tap.front()->jobs.size();
+                 return count;
+             })
+        .def("has_result", [](const Pipeline& self) { return self.receiver.aggregator.results.front() != nullptr; })
+        .def("front",
+             [](const Pipeline& self) {
+                 const Slot& slot = self.front();
+                 return nb::make_tuple(slot.number, slot.position, pack(slot.occasions), pack(slot.jobs));
+             })
+        .def("gather", &Pipeline::gather)
+        .def("pop", [](Pipeline& self) { self.front(), self.receiver.aggregator.results.pop(); })
+        .def("counts", &Pipeline::counts)
+        .def("misfits", &Pipeline::misfits)
+        .def("first_unknown", [](const Pipeline& self) { return self.receiver.first_unknown; });
+}

@@ -1,0 +1,267 @@
+#include "receiver.h"
+
+namespace fronthaul {
+namespace {
+
+// A slot further behind than this is no straggler: the radio unit has restarted, or the frame is a stray.
+constexpr int64_t kLatestNs = 100'000'000;
+constexpr int64_t kLongestPauseNs = 86'400'000'000'000;
+
+uint64_t key_of(uint64_t address, uint32_t eaxc) { return address << 16 | eaxc; }
+
+size_t table_size(size_t entries) {
+    size_t size = 16;
+    while (size < 4 * entries) size *= 2;
+    return size;
+}
+
+}  // namespace
+
+uint64_t Receiver::memory_bytes(const Layout& layout) {
+    return Aggregator::memory_bytes(layout) + uint64_t(layout.num_buffers) * kBufferBytes;
+}
+
+Receiver::Receiver(Layout given, uint8_t* memory, bool is_live)
+    : layout(std::move(given)),
+      memory(memory),
+      is_live(is_live),
+      buffers(uint32_t(Aggregator::memory_bytes(layout)), layout.num_buffers),
+      aggregator(layout, memory, counters),
+      clock(layout.slot_ns()),
+      fits(2 * layout.cells.size()),
+      routes_(table_size(layout.streams.size())),
+      addresses_(layout.cells.size()) {
+    for (const Stream& stream : layout.streams) {
+        const uint64_t key = key_of(stream.address, stream.eaxc);
+        routes_[probe(key)] = {key, stream, {}};
+    }
+    last_due_ns_ = layout.slot_ns();
+    for (const Schedule& schedule : layout.periodic)
+        for (const Plan& plan : schedule.plans) last_due_ns_ = std::max<int64_t>(last_due_ns_, plan.due_ns);
+}
+
+size_t Receiver::probe(uint64_t key) const {
+    const size_t mask = routes_.size() - 1;
+    size_t place = key * 0x9E3779B97F4A7C15 >> 40 & mask;
+    while (routes_[place].key != key && routes_[place].key != ~0ull) place = (place + 1) & mask;
+    return place;
+}
+
+// A cell that takes any address keeps to the first that it hears, so that two radio units are never mixed.
+Receiver::Route* Receiver::route(uint64_t address, uint32_t eaxc) {
+    if (Route& found = routes_[probe(key_of(address, eaxc))]; found.key != ~0ull)
+        return addresses_[found.stream.cell] = address, &found;
+    Route& found = routes_[probe(key_of(0, eaxc))];
+    if (found.key == ~0ull) return nullptr;
+    uint64_t& own = addresses_[found.stream.cell];
+    if (!own) own = address;
+    return own == address ? &found : nullptr;
+}
+
+void Receiver::enqueue(uint32_t buffer, uint64_t size, uint64_t wire_size, int64_t time_ns) {
+    ++counters.packets;
+    size = std::min<uint64_t>(size, kMaxFrameBytes);
+    queue_[tail_++ % kQueuedFrames] = {buffer, uint32_t(size), size < wire_size, time_ns, counters.packets.get()};
+}
+
+// The slot with frame numbers `id` that is closest to `slot`.
+int64_t Receiver::nearest(int64_t id, int64_t slot) const {
+    // Two constants, because a division by a variable would be a good part of a frame's time.
+    const auto ahead = [&](int64_t wrap) { return ((id - slot) % wrap + wrap + wrap / 2) % wrap - wrap / 2; };
+    return slot + (layout.slots_per_subframe == 1 ? ahead(2560) : ahead(5120));
+}
+
+// Starts the clock, or starts it again, at a slot that began at `start_ns`. Slots only ever count up.
+void Receiver::synchronise(int64_t id, int64_t start_ns, int64_t time_ns) {
+    const int64_t wrap = layout.slots_per_wrap(), newest = aggregator.newest();
+    int64_t earliest = newest + layout.depth, position = layout.depth - 1;
+    if (slot() < 0) {
+        earliest = wrap;
+    } else {
+        if (is_live) earliest = std::max(earliest, clock.slot_at(start_ns));
+        position = aggregator.position(earliest);
+        ++counters.resyncs;
+    }
+    synchronised_at_ = earliest + ((id - earliest) % wrap + wrap) % wrap;
+    aggregator.jump(synchronised_at_, position, time_ns);
+    clock.reset();
+    clock.add(synchronised_at_, start_ns);
+    slot_.store(synchronised_at_, std::memory_order_release);
+}
+
+void Receiver::resume_at_parked() {
+    synchronise(parked_id_, parked_start_ns_, parked_.time_ns);
+    queue_[--head_ % kQueuedFrames] = std::exchange(parked_, {});
+}
+
+void Receiver::drop_parked() {
+    if (parked_.buffer == kNone) return;
+    ++(nearest(parked_id_, aggregator.newest()) > aggregator.newest() ? counters.early : counters.late);
+    buffers.free(std::exchange(parked_, {}).buffer);
+}
+
+// Finds the slot of a message, and moves the window on to it if the time that has passed allows that.
+Receiver::Verdict Receiver::admit(int64_t id, int64_t start_ns, int64_t time_ns, int64_t until, int64_t& slot) {
+    if (this->slot() < 0) synchronise(id, start_ns, time_ns);
+    const int64_t newest = aggregator.newest(), depth = layout.depth;
+    slot = nearest(id, newest);
+    if ((slot <= newest - depth || slot >= newest + depth) && slot != synchronised_at_) {
+        const int64_t pause_ns = start_ns - clock.start_ns(newest);
+        const int64_t expected =
+            newest + (pause_ns > 0 && pause_ns < kLongestPauseNs ? pause_ns / layout.slot_ns() : 0);
+        slot = nearest(id, expected);
+        const bool is_behind = slot <= newest - depth;
+        if (is_behind ? synchronised_at_ >= 0 || (newest - slot) * layout.slot_ns() > kLatestNs
+                      : slot >= expected + depth) {
+            doubted_id_ = id, doubted_start_ns_ = start_ns;
+            return Verdict::kDoubt;
+        }
+    }
+    if (slot >= until) return aggregator.advance(until - 1, time_ns), Verdict::kWait;
+    clock.add(slot, start_ns);
+    if (aggregator.is_stale(slot)) return Verdict::kLate;
+    if (slot > synchronised_at_) synchronised_at_ = -1;
+    if (slot > newest) aggregator.advance(slot, time_ns);
+    drop_parked();
+    return Verdict::kAccept;
+}
+
+void Receiver::take_sections(const Frame& frame, const Message& message, Route& route, Channel channel,
+                             int64_t number) {
+    Counter& unwanted = channel == kPrach ? counters.bad_symbol : counters.data;
+    Slot* slot = aggregator.find(number);
+    if (!slot) return ++(aggregator.was_refused(number) ? counters.overflow : unwanted);
+    if (buffers.num_free() + (tail_ - head_) <= kQueuedFrames) return ++counters.overflow;
+    const Stream& stream = route.stream;
+    Placed best = Placed::kUnwanted;
+    const uint32_t start = buffers.offset(frame.buffer);
+    int64_t order = 0;
+    walk_sections(address(frame.buffer), frame.size, message, layout.cells[stream.cell].framing(channel),
+                  [&](const Section& section) {
+                      if (!order) order = (number * 64 + section.symbol) * 1024 + section.first;
+                      best = std::max(best, aggregator.place(*slot, stream.cell, channel, stream.port[channel], section,
+                                                             start, frame.time_ns));
+                  });
+    switch (best) {
+        case Placed::kUnwanted: return ++unwanted;
+        case Placed::kDuplicate: return ++counters.duplicate;
+        case Placed::kLate: return ++counters.late;
+        case Placed::kMixed: return ++counters.compression;
+        case Placed::kStored: break;
+    }
+    ++(channel == kPrach ? counters.prach : counters.srs);
+    if (order < route.latest[channel]) ++counters.reordered;
+    else route.latest[channel] = order;
+    if (!keeper_ || slot->number > keeper_->number) keeper_ = slot;
+}
+
+// Only a message that passes every check of its own may move the clock.
+Receiver::Verdict Receiver::take_message(const Frame& frame, const Ethernet& ethernet, const Message& message,
+                                         int64_t until, bool may_stop) {
+    const auto count = [](Counter& counter) { return ++counter, Verdict::kAccept; };
+    if (message.type == kControlPlane) return count(counters.control);
+    if (message.is_downlink) return count(counters.downlink);
+    Route* route = this->route(ethernet.source, message.eaxc);
+    if (!route) {
+        if (!counters.unknown_stream.get()) first_unknown = key_of(ethernet.source, message.eaxc);
+        return count(counters.unknown_stream);
+    }
+    const Stream& stream = route->stream;
+    const Cell& cell = layout.cells[stream.cell];
+    if (!message.has_legal_header(layout.slots_per_subframe)) return count(counters.malformed);
+    const Channel channel = message.filter || stream.port[kSrs] < 0 ? kPrach : kSrs;
+    if (stream.port[channel] < 0) return count(counters.unused);
+    if (message.symbol >= kSymbols) return count(counters.bad_symbol);
+
+    const uint8_t* bytes = address(frame.buffer);
+    Fit& fit = fits[2 * stream.cell + channel];
+    bool can_decompress = true;
+    const auto check = [&](const Section& section) { can_decompress &= section.format.can_decompress(); };
+    Fault fault = frame.is_cut && cell.ignores_size
+                      ? Fault::kTruncated
+                      : walk_sections(bytes, frame.size, message, cell.framing(channel), check);
+    if (fault == Fault::kNone && !can_decompress) fault = Fault::kCompression;
+    if (fault == Fault::kCompression) {
+        if (!fit.num_bad.get()) {
+            fit.first_bad = frame.number, fit.found = cell.framing(channel);
+            fit.is_found = find_framing(bytes, frame.size, message, fit.found);
+        }
+        return ++fit.num_bad, count(counters.compression);
+    }
+    if (fault != Fault::kNone) return count(fault == Fault::kTruncated ? counters.truncated : counters.malformed);
+
+    const bool is_long = channel == kPrach && cell.prach_end_symbol;
+    const int64_t id = (10 * message.frame + message.subframe) * layout.slots_per_subframe + message.slot +
+                       (is_long ? cell.prach_slots_later : 0);
+    const int64_t end_ns = (is_long ? cell.prach_end_symbol : message.symbol + 1) * layout.slot_ns() / kSymbols;
+    int64_t slot;
+    const Verdict verdict = admit(id, frame.time_ns - cell.ta4_min_ns - end_ns, frame.time_ns, until, slot);
+    if (may_stop && (verdict == Verdict::kDoubt || verdict == Verdict::kWait)) return verdict;
+    ++fit.num_good;
+    if (verdict != Verdict::kAccept) return count(verdict == Verdict::kLate ? counters.late : counters.early);
+    take_sections(frame, message, *route, channel, slot);
+    return verdict;
+}
+
+// Takes the frame at the head of the queue off it, unless it returns false.
+bool Receiver::classify(const Frame& frame, int64_t until) {
+    const uint8_t* bytes = address(frame.buffer);
+    Ethernet ethernet;
+    keeper_ = nullptr;
+    if (!parse_ethernet(bytes, frame.size, ethernet)) ++counters.truncated;
+    else if (ethernet.type != kEcpri) ++counters.not_ecpri;
+    for (uint32_t start = ethernet.type == kEcpri ? ethernet.payload : 0; start;) {
+        Message message;
+        const Fault fault = parse_message(bytes, frame.size, start, message);
+        const bool is_first = start == ethernet.payload;
+        start = message.next;
+        if (fault != Fault::kNone) {
+            ++(fault == Fault::kTruncated ? counters.truncated : counters.not_oran);
+            continue;
+        }
+        const Verdict verdict = take_message(frame, ethernet, message, is_first ? until : kNoLimit, is_first);
+        if (verdict == Verdict::kWait) return false;
+        if (verdict != Verdict::kDoubt) continue;
+        if (parked_.buffer != kNone && nearest(doubted_id_, parked_id_) > parked_id_ - layout.depth)
+            return resume_at_parked(), true;
+        drop_parked();
+        parked_ = frame, parked_id_ = doubted_id_, parked_start_ns_ = doubted_start_ns_;
+        return ++head_, true;
+    }
+    if (keeper_) buffers.keep(frame.buffer, keeper_->buffers), aggregator.publish();
+    else buffers.free(frame.buffer);
+    return ++head_, true;
+}
+
+bool Receiver::process(int64_t until) {
+    aggregator.reclaim(buffers);
+    while (head_ != tail_ && (is_live || aggregator.has_room())) {
+        const Frame frame = queue_[head_ % kQueuedFrames];
+        if (is_live) tick(frame.time_ns);
+        time_ns_ = frame.time_ns;
+        if (!classify(frame, until)) break;
+    }
+    if (slot() >= 0) slot_.store(std::max(aggregator.newest(), synchronised_at_), std::memory_order_release);
+    return head_ == tail_;
+}
+
+void Receiver::tick(int64_t time_ns) {
+    if (slot() < 0) return;
+    if (time_ns - last_due_ns_ >= clock.start_ns(aggregator.newest() + 1))
+        aggregator.advance(clock.slot_at(time_ns - last_due_ns_), time_ns);
+    for (uint64_t entry = aggregator.results.published(); entry < aggregator.opened(); ++entry) {
+        Slot& slot = aggregator.results[entry];
+        aggregator.expire(slot, clock.start_ns(slot.number), time_ns - clock.start_ns(slot.number));
+    }
+}
+
+bool Receiver::flush() {
+    if (parked_.buffer != kNone && !is_live && synchronised_at_ >= 0 &&
+        nearest(parked_id_, aggregator.newest()) > aggregator.newest())
+        return resume_at_parked(), false;  // the time stamps tell nothing, and no frame speaks against this one
+    drop_parked();
+    aggregator.evict_all(time_ns_);
+    return true;
+}
+
+}  // namespace fronthaul

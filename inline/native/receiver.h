@@ -1,0 +1,95 @@
+// Classifies frames by their headers, keeps the slot clock, and hands PRACH and SRS to the aggregator.
+// One thread runs it, and it never allocates. Another may use the taps' far ends and read the counts.
+#pragma once
+#include <limits>
+#include <utility>
+
+#include "aggregator.h"
+#include "slot_clock.h"
+
+namespace fronthaul {
+
+constexpr uint32_t kQueuedFrames = 256;
+constexpr int64_t kNoLimit = std::numeric_limits<int64_t>::max();
+
+struct Frame {
+    uint32_t buffer = kNone, size = 0;
+    bool is_cut = false;  // it was longer on the wire
+    int64_t time_ns = 0;
+    uint64_t number = 0;  // from 1
+};
+
+// Whether a cell's packets of one channel have the size that its compression gives.
+struct Fit {
+    Counter num_good, num_bad;
+    uint64_t first_bad = 0;
+    bool is_found = false;
+    Framing found;  // with which the first bad one does fit
+};
+
+class Receiver {
+public:
+    // `memory` is zeroed, and outlives the receiver. A live one releases occasions when they are due.
+    Receiver(Layout layout, uint8_t* memory, bool is_live);
+    static uint64_t memory_bytes(const Layout& layout);
+
+    // The NIC's part: a frame goes into an acquired buffer, and is queued. There is one for each place in the queue.
+    uint32_t room() const { return kQueuedFrames - uint32_t(tail_ - head_) - (parked_.buffer != kNone); }
+    uint8_t* address(uint32_t buffer) const { return memory + buffers.offset(buffer); }
+    void enqueue(uint32_t buffer, uint64_t size, uint64_t wire_size, int64_t time_ns);
+
+    // Works through the queue, and returns whether it is empty. It stops before the slot `until`, whose
+    // schedule is still to come; and, unless it is live, when the result tap has to be emptied.
+    bool process(int64_t until = kNoLimit);
+    // No frame from before `time_ns` is still to come.
+    void tick(int64_t time_ns);
+    // No frame is to come at all. Returns whether all is released; if not, call `process` and then this again.
+    bool flush();
+
+    // The newest slot, counted from some wrap of the frame numbers; -1 until there is a clock.
+    int64_t slot() const { return slot_.load(std::memory_order_acquire); }
+
+    const Layout layout;
+    uint8_t* const memory;
+    bool is_live;
+    Counters counters;
+    Buffers buffers;
+    Aggregator aggregator;
+    SlotClock clock;
+    std::vector<Fit> fits;       // by cell and channel
+    uint64_t first_unknown = 0;  // stream, as address << 16 | eAxC
+
+private:
+    enum class Verdict { kAccept, kLate, kDoubt, kWait };
+    struct Route {
+        uint64_t key = ~0ull;
+        Stream stream{};
+        int64_t latest[2] = {};  // slot, symbol and PRB, by channel
+    };
+
+    size_t probe(uint64_t key) const;
+    Route* route(uint64_t address, uint32_t eaxc);
+    bool classify(const Frame& frame, int64_t until);
+    Verdict take_message(const Frame& frame, const Ethernet& ethernet, const Message& message, int64_t until,
+                         bool may_stop);
+    void take_sections(const Frame& frame, const Message& message, Route& route, Channel channel, int64_t slot);
+    Verdict admit(int64_t id, int64_t start_ns, int64_t time_ns, int64_t until, int64_t& slot);
+    void synchronise(int64_t id, int64_t start_ns, int64_t time_ns);
+    void resume_at_parked();
+    void drop_parked();
+    int64_t nearest(int64_t id, int64_t slot) const;
+
+    std::vector<Route> routes_;        // an open-addressed table
+    std::vector<uint64_t> addresses_;  // by cell
+    std::array<Frame, kQueuedFrames> queue_;
+    uint64_t head_ = 0, tail_ = 0;
+    std::atomic<int64_t> slot_{-1};
+    int64_t last_due_ns_ = 0, time_ns_ = 0;
+    int64_t synchronised_at_ = -1;  // the slot of the last jump, until a later one confirms it
+    // A frame far from the clock waits for the next to tell whether it is a stray or the clock has jumped.
+    Frame parked_;
+    int64_t parked_id_ = 0, parked_start_ns_ = 0, doubted_id_ = 0, doubted_start_ns_ = 0;
+    Slot* keeper_ = nullptr;  // the latest slot that points into the frame in hand
+};
+
+}  // namespace fronthaul

@@ -1,0 +1,1 @@
+"""The radio on received packets: from a capture, an interface or a Python program, to indications."""

@@ -1,0 +1,132 @@
+"""A native receiver with its memory, and the far ends of its two taps."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from cotenant.gpu.device import Gpu
+from inline import _native
+from inline.config.network import Network
+from inline.cpu_worker import CpuWorker, Task
+from inline.fronthaul.bfp import WireRow
+from inline.receiver import diagnosis
+from inline.receiver.backlog import Backlog
+from inline.receiver.layout import check_size, make_layout
+from inline.receiver.plans import FALLBACK, GPU, JOB_DTYPE, PLAN_DTYPE, SRS, Planner, periodic_requests
+from inline.receiver.results import Result, Status
+
+_OCCASION_DTYPE = np.dtype(
+    [("plan", PLAN_DTYPE), ("release_ns", "<i8")]
+    + [(name, "<u4") for name in ("state", "status", "first_row", "table", "result", "num_missing", "next", "periodic")]
+)
+"""``Occasion`` in `native/aggregator.h`."""
+
+_STATUSES: tuple[Status, ...] = ("complete", "partial", "lost")  # and one that had no packet gives no result
+_PLAN_FIELDS = ["cell", "channel", "first_symbol", "backend", "kernel", "first_job", "num_jobs"]
+
+
+class Intake:
+    """It is sized on creation, and takes packets once it is opened.
+
+    Attributes
+    ----------
+    receiver : _native.Receiver
+    backlog : Backlog
+    memory : uint8 array
+        The packet ring, the tables of split rows and the GPU's results; then the bytes that `open` adds.
+    tally : Counter
+        Of the results so far.
+    worker : CpuWorker or None
+        Without one, the CPU's results are computed on the spot.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        depth: int,
+        *,
+        has_gpu: bool,
+        with_periodic_srs: bool = True,
+        takes_schedule: bool = False,
+        kinds: Sequence[str] = (),
+    ) -> None:
+        self.network, self._with_periodic_srs = network, with_periodic_srs
+        self.planner = Planner(network, has_gpu=has_gpu, kinds=kinds)
+        periodic = [self.planner.plan(each) for each in periodic_requests(network, with_srs=with_periodic_srs)]
+        self.layout = make_layout(network, periodic, depth, len(kinds), takes_schedule=takes_schedule)
+        self._wrap = 2560 * network.cells[0].slots_per_subframe
+        self.tally: Counter[str] = Counter()
+        self.worker: CpuWorker[tuple[Result, np.dtype[Any]]] | None = None
+
+    def open(self, gpu: Gpu | None, *, is_live: bool, extra_bytes: int = 0) -> None:
+        """With ``gpu``, the memory is pinned, and is the GPU's to free."""
+        size = self.layout.memory_bytes + extra_bytes
+        check_size(self.network, size)
+        self.memory = gpu.pinned(size) if gpu else np.zeros(size, np.uint8)
+        self.receiver = _native.Receiver(self.layout, self.memory.ctypes.data, is_live)
+        self.backlog = Backlog(self.receiver, self.planner, self._wrap)
+
+    def collect(self, *, wait: bool = False) -> Iterator[tuple[int | None, list[Result]]]:
+        """Empty the result tap. Yields each slot's position and results; the worker's come with no position."""
+        for _ in range(_native.TAP_ENTRIES):  # a live receiver may fill it as fast
+            if not self.receiver.has_result():
+                break
+            slot, position, occasions, jobs = self.receiver.front()
+            heard = np.frombuffer(occasions, _OCCASION_DTYPE)
+            results = list(self._read(slot - self._wrap, heard, np.frombuffer(jobs, JOB_DTYPE)))
+            self.receiver.pop()
+            if (heard["status"] < len(_STATUSES)).any():
+                yield position, self._counted(results)
+        if self.worker:
+            yield None, self._counted([_fill(*tag, records) for tag, records in self.worker.finished(wait=wait)])
+
+    def _counted(self, results: list[Result]) -> list[Result]:
+        for result in results:
+            result.count(self.tally)
+        return results
+
+    def _read(self, slot: int, occasions: Any, jobs: Any) -> Iterator[Result]:
+        indices, rntis = jobs["index"].tolist(), jobs["rnti"].tolist()
+        columns = occasions["status"].tolist(), occasions["result"].tolist(), occasions["plan"][_PLAN_FIELDS].tolist()
+        for number, (status, place, plan) in enumerate(zip(*columns, strict=True)):
+            if status == len(_STATUSES):
+                continue
+            cell, channel, symbol, backend, kernel, first, count = plan
+            own = rntis[first : first + count] if channel == SRS else []
+            result = Result(cell, self.network.cells[cell], slot, symbol, own, _STATUSES[status])
+            table = self.planner.jobs[kernel]
+            dtype = table[indices[first]].result_dtype
+            if result.status == "lost":
+                yield result
+            elif backend == GPU:
+                result.backend = "gpu"
+                result.records = self.memory[place : place + count * dtype.itemsize].copy().view(dtype)
+                yield result
+            elif self.worker and not self.worker.has_room:
+                yield _fill(result, dtype, None)
+            else:
+                result.fallback = backend == FALLBACK
+                rows = [WireRow(*row) for row in self.receiver.gather(number)]
+                task = Task([table[index].config for index in indices[first : first + count]], rows)
+                if self.worker:
+                    self.worker.submit(task, (result, dtype))
+                else:
+                    yield _fill(result, dtype, task.compute())
+
+    def check_compression(self, source: str, *, is_final: bool) -> None:
+        """Raise an `InputError` if a cell's packets from ``source`` never fit its compression."""
+        diagnosis.check_compression(source, self.network, self.receiver.misfits(), is_final=is_final)
+
+    def explain_silence(self) -> str:
+        """Say why no occasion has been found."""
+        return diagnosis.explain_silence(self.network, self.receiver, self.tally, self._with_periodic_srs)
+
+
+def _fill(result: Result, dtype: np.dtype[Any], records: bytes | None) -> Result:
+    if records is None:
+        result.status, result.fallback = "skipped", False
+    else:
+        result.backend, result.records = "cpu", np.frombuffer(records, dtype)
+    return result

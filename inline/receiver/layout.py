@@ -1,0 +1,113 @@
+"""Size a native receiver for some cells, and tell it their streams."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from cotenant.errors import InputError
+from inline import _native
+from inline.config.cell import Cell
+from inline.config.network import Network
+from inline.fronthaul.link import format_address
+from inline.receiver.plans import KERNELS, PRACH, SRS, Schedule
+from inline.srs.estimator import result_dtype
+from inline.units import SYMBOLS_PER_SLOT
+
+DEFAULT_DEPTH = 4
+MAX_SOUNDINGS = 192
+"""That are scheduled for one cell in one slot."""
+
+MAX_MEMORY_BYTES = (4 << 30) - 1  # places in it have 32 bits
+_MAX_BUFFER_BYTES = 2 << 30
+_MIN_BUFFERS = 4096
+_PRBS_PER_PACKET = 24  # as few as 16-bit samples give at a small MTU
+_SLOTS_UNREAD = 12
+_SCHEDULED_PLANS, _SCHEDULED_SYMBOLS = 64, 64  # a cell's shapes in a slot, and the sum of their lengths
+
+_STREAM_DTYPE = np.dtype([("address", "<u8"), ("eaxc", "<u4"), ("cell", "<u4"), ("port", "<i4", 2)])
+
+
+def _cell(cell: Cell) -> tuple[int, ...]:
+    """Return ``Cell`` of `native/layout.h`."""
+    link, prach, occasion = cell.link, cell.prach.compression, cell.prach_occasions[0]
+    return (
+        *(prach.width, link.compression.width, prach.exponent_bytes, link.compression.exponent_bytes),
+        *(link.dynamic_header, link.ignores_size, link.unit_prbs or cell.num_prbs, 1000 * link.ta4_min_us),
+        cell.prach_slots_later,
+        occasion[-1] % SYMBOLS_PER_SLOT + 1 if cell.prach_config.is_long else 0,
+    )
+
+
+def _ports(cell: Cell) -> dict[int, list[int]]:
+    """Return each eAxC's port, by channel."""
+    link = cell.link
+    ports = {eaxc: [-1, -1] for eaxc in (*link.prach_eaxcs, *link.ul_eaxcs, *link.unused_eaxcs)}
+    for channel, eaxcs in ((PRACH, link.prach_eaxcs), (SRS, link.ul_eaxcs)):
+        for port, eaxc in enumerate(eaxcs):
+            ports[eaxc][channel] = port
+    return ports
+
+
+def _streams(cells: Sequence[Cell], source: str) -> bytes:
+    """A cell with no address takes its emulator's; and any other, if its eAxC ids tell it from the rest."""
+    unaddressed = Counter(eaxc for cell in cells if cell.link.address is None for eaxc in _ports(cell))
+    streams: dict[tuple[int, int], tuple[int, list[int]]] = {}
+    for number, cell in enumerate(cells):
+        ports, addresses = _ports(cell), {cell.link.source(number)}
+        if cell.link.address is None and all(unaddressed[eaxc] == 1 for eaxc in ports):
+            addresses.add(0)
+        for address in addresses:
+            for eaxc, own in ports.items():
+                if (other := streams.setdefault((address, eaxc), (number, own))[0]) != number:
+                    raise InputError(
+                        f"{source}: cells {other} and {number} both take eAxC {eaxc} from {format_address(address)}, "
+                        "so their packets cannot be told apart; give them other ru_mac_addr or port ids"
+                    )
+    return np.array([(*key, *value) for key, value in streams.items()], _STREAM_DTYPE).tobytes()
+
+
+def _needs(schedule: Schedule) -> list[int]:
+    """Return ``Capacity`` of `native/layout.h`."""
+    plans = schedule.plans
+    rows = plans["num_ports"].astype(np.int64) * plans["num_symbols"]
+    results = plans["num_jobs"].astype(np.int64) * plans["result_bytes"]
+    return [len(plans), len(schedule.jobs), rows.sum(), (rows * plans["num_prbs"]).sum(), results.sum()]
+
+
+def _scheduled_needs(cell: Cell) -> list[int]:
+    rows = cell.num_rx * min(_SCHEDULED_SYMBOLS, max(SYMBOLS_PER_SLOT, 1024 // cell.num_rx))
+    results = MAX_SOUNDINGS * result_dtype(cell.num_rx, 4).itemsize
+    return [_SCHEDULED_PLANS, MAX_SOUNDINGS, rows, rows * cell.num_prbs, results]
+
+
+def check_size(network: Network, size_bytes: int) -> None:
+    if size_bytes > MAX_MEMORY_BYTES:
+        size = f"{size_bytes / 2**30:.1f} GiB"
+        raise InputError(f"{network.source}: receiving these cells takes {size}, and the limit is 4 GiB; use fewer")
+
+
+def make_layout(
+    network: Network, periodic: Sequence[Schedule], depth: int, num_kinds: int = 0, *, takes_schedule: bool
+) -> _native.Layout:
+    """With ``takes_schedule``, each slot has room for scheduled soundings beside the periodic ones."""
+    cells = network.cells
+    capacity = np.max([_needs(schedule) for schedule in periodic], axis=0)
+    packets = capacity[2] + capacity[3] // _PRBS_PER_PACKET
+    if takes_schedule:
+        capacity += np.sum([_scheduled_needs(cell) for cell in cells], axis=0)
+        packets += sum(4 * cell.num_rx * (1 + cell.num_prbs // _PRBS_PER_PACKET) for cell in cells)
+    num_buffers = min(max(packets * (depth + _SLOTS_UNREAD), _MIN_BUFFERS), _MAX_BUFFER_BYTES // _native.BUFFER_BYTES)
+    layout = _native.Layout(
+        slots_per_subframe=cells[0].slots_per_subframe,
+        depth=depth,
+        num_buffers=int(num_buffers),
+        num_kernels=len(KERNELS),
+        num_kinds=num_kinds,
+        capacity=capacity.tolist(),
+        cells=np.array([_cell(cell) for cell in cells], "<u4").tobytes(),
+        streams=_streams(cells, network.source),
+        periodic=[(schedule.plans.tobytes(), schedule.jobs.tobytes()) for schedule in periodic],
+    )
+    check_size(network, layout.memory_bytes)
+    return layout

@@ -1,0 +1,126 @@
+"""Receive on an interface, and write the indications as they come."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import TextIO
+
+import numpy as np
+
+from cotenant.controller.slots import DONE, RECORD_DTYPE, Countdown, Length, Records
+from cotenant.errors import CotenantError, InputError
+from inline.cpu_worker import CpuWorker
+from inline.fronthaul.interface import Interface
+from inline.receiver.intake import Intake
+
+SILENCE_S = 30.0
+"""A run ends when no occasion has come for this long."""
+
+_POLL_S = 0.002
+_LISTEN_NS = 20_000_000
+
+
+class Listener:
+    """The Python side of a live receiver, whose own thread is the slot loop or `run_on_cpu`'s.
+
+    Attributes
+    ----------
+    socket : int
+        The file descriptor that the receiver reads.
+    is_silent : bool
+    """
+
+    def __init__(self, intake: Intake, interface: str, indications: Path) -> None:
+        self._intake, self._path = intake, indications
+        self._file: TextIO | None = None
+        self._reported: Counter[str] = Counter()
+        self._num_dropped = 0
+        with ExitStack() as stack:
+            intake.worker = stack.enter_context(closing(CpuWorker()))
+            self._interface = stack.enter_context(closing(Interface(interface)))
+            self.socket = self._interface.listen(is_promiscuous=intake.network.is_promiscuous)
+            self._owned = stack.pop_all()
+        self._heard_s = time.monotonic()
+        self.is_silent = False
+
+    def _write(self, text: str) -> None:
+        try:
+            if not self._file:
+                self._file = self._owned.enter_context(self._path.open("x"))
+            self._file.write(text)
+            self._file.flush()
+        except OSError as error:
+            raise CotenantError(f"{self._path}: {error.strerror}") from None
+
+    def drain(self, *, is_last: bool, positions: set[int] | None = None) -> Counter[str]:
+        """Write what has been computed, and return the counts since the last call.
+
+        The slots that had an occasion are added to ``positions``.
+        """
+        intake, name, lines = self._intake, self._interface.name, []
+        for position, results in intake.collect(wait=is_last):
+            lines += [result.lines() for result in results]
+            if position is not None:
+                self._heard_s = time.monotonic()
+                if positions is not None:
+                    positions.add(position)
+        if lines:
+            self._write("".join(lines))
+        intake.check_compression(name, is_final=is_last)
+        self.is_silent = time.monotonic() - self._heard_s > SILENCE_S
+        if self.is_silent and not intake.tally:
+            raise InputError(f"{name}: no PRACH or SRS occasion came in {SILENCE_S:g} s: {intake.explain_silence()}")
+        counts = intake.receiver.counts()
+        self._num_dropped += self._interface.take_drops()
+        counts["overflow"] += self._num_dropped
+        total = intake.tally + Counter({f"fronthaul.{name}": count for name, count in counts.items()})
+        new, self._reported = total - self._reported, total
+        return new
+
+    def failures(self) -> list[str]:
+        intake, found = self._intake, []
+        if not (intake.tally["prach.occasions"] or intake.tally["srs.estimated"]):
+            found.append(f"no PRACH or SRS occasion came: {intake.explain_silence()}")
+        if overflow := self._reported["fronthaul.overflow"]:
+            found.append(f"the receiver fell behind, and dropped {overflow:,} packets")
+        if self.is_silent:
+            found.append(f"no occasion came for {SILENCE_S:g} s, which ended the run")
+        return found
+
+    def run_on_cpu(
+        self, length: Length, on_slots: Callable[[Records, Counter[str]], None], interrupt: threading.Event
+    ) -> None:
+        """Receive with no slot loop. The slots that had an occasion are recorded as done, with no times."""
+        receiver, countdown, stop = self._intake.receiver, Countdown(length), threading.Event()
+        worked: set[int] = set()
+        settled = done = 0
+
+        def receive() -> None:
+            nonlocal settled
+            while not stop.is_set():
+                receiver.listen(self.socket, _LISTEN_NS)
+                settled = receiver.settled()
+
+        with ThreadPoolExecutor(1, "receiver") as thread:
+            receiving = thread.submit(receive)
+            try:
+                while not (interrupt.wait(_POLL_S) or receiving.done() or countdown.is_over or self.is_silent):
+                    slots = range(done, max(done, settled))
+                    tally = self.drain(is_last=False, positions=worked)
+                    records = np.zeros(len(slots), RECORD_DTYPE)
+                    records["status"][[slot - done for slot in worked.intersection(slots)]] = DONE
+                    worked.difference_update(slots)
+                    done = slots.stop
+                    on_slots(countdown.take(records), tally)
+            finally:
+                stop.set()
+        with self._interface.failing():
+            receiving.result()
+        on_slots(np.zeros(0, RECORD_DTYPE), self.drain(is_last=True))
+
+    def close(self) -> None:
+        self._owned.close()

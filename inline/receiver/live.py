@@ -1,0 +1,98 @@
+"""The radio on an interface's packets, as a `Workload` that the slot loop follows."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cotenant.gpu.device import Gpu, Stream
+from cotenant.workload import Arriving, SlotWork, WorkloadSpec
+from inline.batch import Selection
+from inline.fronthaul.pool import Rows
+from inline.receiver.gpu import ReceiverKernels
+from inline.receiver.intake import Intake
+from inline.receiver.listener import Listener
+from inline.receiver.plans import KERNELS
+from inline.workload import RadioWorkload
+
+
+def spec(emulated: WorkloadSpec, interface: str, depth: int, indications: Path) -> WorkloadSpec:
+    """Return the live workload with the cells of an ``emulated`` one."""
+    arguments = {"interface": interface, "depth": depth, "indications": str(indications.absolute())}
+    return WorkloadSpec(f"{__name__}:LiveWorkload", emulated.arguments | arguments)
+
+
+class LiveWorkload(RadioWorkload, Arriving):
+    """Its emulated packets serve only to calibrate. They lie in pinned memory, as the received ones will."""
+
+    def __init__(self, interface: str, depth: int, indications: str, **emulated: Any) -> None:
+        super().__init__(**emulated)
+        self._interface, self._indications = interface, Path(indications)
+        self._listener: Listener | None = None
+        groups, keys = self._table.groups, [kind.key for kind in self.kinds]
+        self._intake = intake = Intake(self._network, depth, has_gpu=True, kinds=keys)
+        self._numbers = [KERNELS.index(kernel) for kernel in self._table.kernels]
+        self._indices = [[intake.planner.index(job) for job in group.jobs] for group in groups]
+        self.kinds = tuple(replace(kind, key=f"{kind.key} received") for kind in self.kinds)
+        self.descriptor_words = intake.layout.descriptor_words
+        for group, kind in zip(groups, self.kinds, strict=True):
+            rows = group.jobs[0].rows
+            occasions = min(kind.max_count, len({job.rows for job in group.jobs}))
+            words = 1 + 2 * len(KERNELS) + 3 * kind.max_count + 2 * occasions * rows.num_ports * rows.num_symbols
+            self.descriptor_words = max(self.descriptor_words, words)
+
+    def usual_counts(self) -> Counter[tuple[int, ...]]:
+        """Every periodic resource is estimated, since nothing says which UEs are connected."""
+        return self._counts([ues.most for ues in self._network.ues])
+
+    def _work(self, selection: Selection, turn: int) -> SlotWork:
+        """Describe emulated jobs as `native/dispatcher.h` does received ones."""
+        counts = tuple(map(len, selection[: len(self.kinds)]))
+        header, entries, rows = [0] * (1 + 2 * len(KERNELS)), list[int](), list[int]()
+        places: dict[Rows, int] = {}
+        start, result = self._intake.layout.memory_bytes, 0
+        for group, indices, chosen in zip(self._table.groups, self._indices, selection, strict=False):
+            kernel = self._numbers[group.kernel]
+            if not header[2 + 2 * kernel]:
+                header[1 + 2 * kernel] = len(header) + len(entries)
+            header[2 + 2 * kernel] += len(chosen)
+            for index in chosen.tolist():
+                own = group.jobs[index].rows
+                if own not in places:
+                    places[own] = len(header) + 3 * sum(counts) + len(rows)
+                    form = own.compression.width | own.compression.exponent_bytes << 8
+                    rows += [word for offset in self._table.pool.offsets(own) for word in (start + offset, form)]
+                entries += indices[index], result, places[own]
+                result += group.result_dtype.itemsize
+        return SlotWork(counts, np.array(header + entries + rows, np.uint32), selection)
+
+    def load(self, gpu: Gpu) -> None:
+        intake, packets = self._intake, np.frombuffer(self._table.pool.memory, np.uint8)
+        intake.open(gpu, is_live=True, extra_bytes=len(packets))
+        intake.memory[intake.layout.memory_bytes :] = packets
+        self._received = ReceiverKernels(gpu, intake.planner, intake.memory.ctypes.data)
+        self._received.update(self._numbers)
+
+    def enqueue(self, stream: Stream, slot: int) -> None:
+        self._received.enqueue(stream, slot, self._numbers)
+
+    def listen(self) -> int:
+        self._listener = Listener(self._intake, self._interface, self._indications)
+        return self._intake.receiver.source(self._listener.socket)
+
+    @property
+    def is_silent(self) -> bool:
+        return bool(self._listener and self._listener.is_silent)
+
+    def drain(self, *, is_last: bool) -> Counter[str]:
+        return self._listener.drain(is_last=is_last) if self._listener else Counter()
+
+    def failures(self, tally: Mapping[str, int]) -> list[str]:
+        return self._listener.failures() if self._listener else super().failures(tally)
+
+    def close(self) -> None:
+        if self._listener:
+            self._listener.close()

@@ -1,0 +1,123 @@
+"""Run the radio on one thread, with no slot loop and no deadline."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, suppress
+from itertools import islice
+from typing import Any
+
+from cotenant.gpu.device import Gpu
+from cotenant.gpu.driver import CudaError
+from inline import _native
+from inline.config.network import Network
+from inline.fronthaul.capture import Frame
+from inline.fronthaul.interface import Interface
+from inline.receiver import diagnosis
+from inline.receiver.gpu import Launcher
+from inline.receiver.intake import Intake
+from inline.receiver.results import Result
+
+
+class Replay:
+    """Of frames that are fed, the numbers alone decide what is late: a slot is evicted ``depth`` slots later.
+
+    With ``use_gpu`` it owns a context, and must stay on the thread that created it.
+    """
+
+    def __init__(
+        self, network: Network, depth: int, *, use_gpu: bool, with_periodic_srs: bool, takes_schedule: bool
+    ) -> None:
+        self.intake = intake = Intake(
+            network, depth, has_gpu=use_gpu, with_periodic_srs=with_periodic_srs, takes_schedule=takes_schedule
+        )
+        self._interfaces: dict[str, tuple[Interface, int]] = {}
+        self._extra: Counter[str] = Counter()  # what never reached the receiver
+        with ExitStack() as stack:
+            gpu = stack.enter_context(Gpu()) if use_gpu else None
+            intake.open(gpu, is_live=False)
+            self._launcher = gpu and Launcher(
+                gpu, intake.planner, intake.memory.ctypes.data, intake.layout.descriptor_words
+            )
+            self._owned = stack.pop_all()
+
+    @property
+    def gpu_failure(self) -> str | None:
+        return self._launcher.failure if self._launcher else None
+
+    def _collect(self) -> Iterator[Result]:
+        if self._launcher:
+            self._launcher.run(self.intake.receiver)
+        for _, results in self.intake.collect():
+            yield from results
+
+    def _process(self) -> Iterator[Result]:
+        is_empty = False
+        while not is_empty:
+            is_empty = self.intake.receiver.process(self.intake.backlog.pump())
+            yield from self._collect()
+
+    def feed(self, frames: Iterable[Frame], source: str) -> Iterator[Result]:
+        """Yield the results that ``frames`` complete or evict. ``source`` names them in an error."""
+        stream = iter(frames)
+        while burst := list(islice(stream, _native.QUEUED_FRAMES)):
+            loaded = 0
+            while loaded < len(burst):
+                loaded = self.intake.receiver.load(burst, loaded)
+                yield from self._process()
+            self.intake.check_compression(source, is_final=False)
+
+    def listen(self, name: str, seconds: float) -> Iterator[Result]:
+        """Yield the results of an interface's frames for so long. Those that come between calls wait in its socket."""
+        receiver, end_s = self.intake.receiver, time.monotonic() + seconds
+        if name not in self._interfaces:
+            interface = self._owned.enter_context(closing(Interface(name)))
+            self._interfaces[name] = interface, interface.listen(is_promiscuous=self.intake.network.is_promiscuous)
+        interface, socket = self._interfaces[name]
+        receiver.set_live(True)
+        try:
+            while True:
+                yield from self._process()
+                self.intake.check_compression(name, is_final=False)
+                if time.monotonic() >= end_s:
+                    return
+                with interface.failing():
+                    receiver.receive(socket)
+        finally:
+            receiver.set_live(False)
+            self._extra["overflow"] += interface.take_drops()
+
+    def flush(self, source: str) -> Iterator[Result]:
+        """Release what is still open."""
+        while not self.intake.receiver.flush():
+            yield from self._process()
+        yield from self._collect()
+        self.intake.check_compression(source, is_final=True)
+
+    def discard_schedule(self) -> None:
+        """Count the soundings that the packets never reached as missed."""
+        self._extra["missed_soundings"] += self.intake.backlog.discard() + self.intake.receiver.discard_schedule()
+
+    def summary(self) -> dict[str, Any]:
+        counts, tally = Counter(self.intake.receiver.counts()) + self._extra, self.intake.tally
+        return diagnosis.summarise(counts, tally) | {
+            "prach": {name: tally[f"prach.{name}"] for name in ("occasions", "detected")},
+            "srs": {"estimated": tally["srs.estimated"]},
+            "cpu": {name: tally[f"cpu.{name}"] for name in ("computed", "fallback")},
+        }
+
+    def warnings(self, source: str) -> Iterator[str]:
+        """Say what a user should know of the frames so far, which came from ``source``."""
+        intake, summary = self.intake, self.summary()
+        if not (summary["prach"]["occasions"] or summary["srs"]["estimated"]):
+            yield f"{source} has no PRACH or SRS occasion: {intake.explain_silence()}."
+        elif misfits := summary["dropped"]["compression"]:
+            yield f"{source}: {misfits:,} packets do not fit the compression of {intake.network.source}."
+        if missed := summary["noted"]["missed_soundings"]:
+            yield f"{missed:,} scheduled soundings have no packets in {source}, or are too many shapes for a slot."
+        if self.gpu_failure:
+            yield f"the CPU took over, because {self.gpu_failure}."
+
+    def close(self) -> None:
+        with suppress(*[CudaError] if self.gpu_failure else []):  # a lost context fails once more
+            self._owned.close()

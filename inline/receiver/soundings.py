@@ -1,0 +1,146 @@
+"""Scheduled SRS: one sounding, and a file of them. `docs/fronthaul.md` gives the file's format."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from itertools import groupby
+from operator import itemgetter
+from pathlib import Path
+
+from cotenant.errors import InputError
+from cotenant.sheet import Layout, Row, read_sheet
+from cotenant.textfile import open_text
+from inline.config.cell import widest_c_srs
+from inline.config.network import Network
+from inline.fronthaul.uplane import NUM_FRAME_IDS
+from inline.receiver.layout import MAX_SOUNDINGS
+from inline.receiver.plans import Request
+from inline.srs.config import SrsConfig
+from inline.units import SYMBOLS_PER_SLOT, require
+
+_NUM_SFNS = 1024
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Sounding:
+    """One UE's SRS in one slot, in the words of TS 38.211, clause 6.4.1.4.
+
+    A field that is None takes the value of the cell's config; or else, with no SRS there, comb 4, one
+    symbol and tx port, and the widest bandwidth.
+
+    Attributes
+    ----------
+    frame : int
+        The system frame number. Only its remainder by 256 counts, as in the packets.
+    slot : int
+        Within the frame.
+    symbol : int
+        The first.
+    rnti : int
+        It comes back with the result.
+    cell : int
+        The cell's place in the config, from 0.
+    sequence_id : int or None
+        By default the cell's PCI.
+    """
+
+    frame: int
+    slot: int
+    symbol: int
+    rnti: int
+    cell: int = 0
+    comb_offset: int = 0
+    cyclic_shift: int = 0
+    comb: int | None = None
+    num_symbols: int | None = None
+    num_tx: int | None = None
+    c_srs: int | None = None
+    b_srs: int = 0
+    freq_position: int = 0
+    freq_shift: int | None = None
+    sequence_id: int | None = None
+
+
+def to_request(sounding: Sounding, network: Network) -> Request:
+    """Complete a sounding from the config. Raises a `ValueError` if the cell cannot have it."""
+    require("cell", sounding.cell, range(len(network.cells)))
+    cell = network.cells[sounding.cell]
+    require("frame", sounding.frame, range(1 << 32))
+    require("slot", sounding.slot, range(10 * cell.slots_per_subframe))
+    require("rnti", sounding.rnti, range(1, 1 << 16))
+    plan = cell.srs
+
+    def given(value: int | None, default: int) -> int:
+        return default if value is None else value
+
+    shift = given(sounding.freq_shift, plan.freq_shift if plan else 0)
+    config = SrsConfig(
+        scs_hz=1000 * cell.scs_khz,
+        num_rx=cell.num_rx,
+        num_tx=given(sounding.num_tx, plan.num_tx if plan else 1),
+        num_symbols=given(sounding.num_symbols, plan.symbols_per_resource if plan else 1),
+        c_srs=given(sounding.c_srs, plan.c_srs if plan else widest_c_srs(cell.num_prbs - shift)),
+        comb=given(sounding.comb, plan.comb if plan else 4),
+        b_srs=sounding.b_srs,
+        comb_offset=sounding.comb_offset,
+        cyclic_shift=sounding.cyclic_shift,
+        sequence_id=given(sounding.sequence_id, cell.pci),
+        freq_position=sounding.freq_position,
+        freq_shift=shift,
+    )
+    require("symbol", sounding.symbol, range(SYMBOLS_PER_SLOT - config.num_symbols + 1))
+    if config.prbs.stop > cell.num_prbs:
+        raise ValueError(f"PRBs {config.prbs[0]} to {config.prbs[-1]} do not fit a carrier of {cell.num_prbs}")
+    if not cell.is_uplink(sounding.frame * 10 * cell.slots_per_subframe + sounding.slot, sounding.symbol):
+        raise ValueError(f"symbol {sounding.symbol} of slot {sounding.slot} is not uplink in the TDD pattern")
+    return Request(sounding.cell, config, sounding.symbol, sounding.symbol + config.num_symbols, sounding.rnti)
+
+
+_REQUIRED = ("frame", "slot", "symbol", "rnti")
+_HOPPING = ("b_hop", "group_hopping", "sequence_hopping")
+_LAYOUT = Layout(
+    "schedule", _REQUIRED, (*(each.name for each in fields(Sounding) if each.name not in _REQUIRED), *_HOPPING)
+)
+
+
+def _read_row(row: Row, network: Network) -> tuple[Sounding, Request]:
+    values = {name: row.whole(name) for name, text in row.fields.items() if text or name in _REQUIRED}
+    hops = [values.pop("b_hop", 3) < values.get("b_srs", 0), *(values.pop(name, 0) for name in _HOPPING[1:])]
+    if any(hops):
+        row.fail("SRS hopping is not supported, in frequency, group or sequence")
+    sounding = Sounding(**values)
+    try:
+        return sounding, to_request(sounding, network)
+    except ValueError as error:
+        row.fail(str(error))
+
+
+def _requests(path: Path, network: Network) -> Iterator[tuple[int, int, Request, Row]]:
+    """Yield each row's frame, counted on across wraps, and its slot."""
+    previous, wraps = 0, 0
+    with open_text(path) as stream:
+        for row in read_sheet(path, stream, [_LAYOUT], "an SRS schedule")[1]:
+            sounding, request = _read_row(row, network)
+            if sounding.frame < previous:
+                modulus = NUM_FRAME_IDS if previous < NUM_FRAME_IDS else _NUM_SFNS
+                if not 0 < sounding.frame + modulus - previous <= NUM_FRAME_IDS // 2:
+                    row.fail(f"frame {sounding.frame} comes after frame {previous}; sort the rows by time")
+                wraps += modulus
+            previous = sounding.frame
+            yield wraps + sounding.frame, sounding.slot, request, row
+
+
+def read_schedule(path: Path, network: Network) -> Iterator[tuple[int, list[Request]]]:
+    """Stream the slots that have soundings, in order, numbered from frame 0 of the first row's wrap."""
+    per_frame, is_empty = 10 * network.cells[0].slots_per_subframe, True
+    for frame, rows in groupby(_requests(path, network), itemgetter(0)):
+        slots: dict[int, list[Request]] = {}
+        counts: dict[tuple[int, int], int] = {}
+        for _, slot, request, row in rows:
+            slots.setdefault(slot, []).append(request)
+            counts[slot, request.cell] = counts.get((slot, request.cell), 0) + 1
+            if counts[slot, request.cell] > MAX_SOUNDINGS:
+                row.fail(f"a cell may have {MAX_SOUNDINGS} soundings in a slot at most")
+        yield from ((frame * per_frame + slot, slots[slot]) for slot in sorted(slots))
+        is_empty = False
+    if is_empty:
+        raise InputError(f"{path}: the schedule has a header, but no rows")

@@ -1,0 +1,137 @@
+"""The Python interface to the receiver."""
+
+import os
+import time
+import warnings
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from cotenant.errors import UnavailableError
+from cotenant.gpu.driver import find_gpu
+from cotenant.scenarios import scenario
+from inline import _native
+from inline.config.reader import read_network
+from inline.fronthaul.capture import Capture, Frame
+from inline.receiver.layout import DEFAULT_DEPTH
+from inline.receiver.replay import Replay
+from inline.receiver.results import PrachIndication, Result, SrsIndication
+from inline.receiver.soundings import Sounding, to_request
+from inline.units import require
+
+
+def _has_gpu() -> bool:
+    try:
+        find_gpu()
+    except UnavailableError:
+        return False
+    return True
+
+
+class Uplink:
+    """PRACH and SRS on fronthaul frames, with no co-tenant and no deadline.
+
+    Any thread may `publish`. All else, the subscribers' calls included, is on the thread that created it.
+
+    Parameters
+    ----------
+    config : str or path
+        A gNB config, a scenario file or a shipped scenario's name.
+    backend : {"auto", "gpu", "cpu"}
+        ``auto`` follows the config, and takes the CPU if there is no GPU.
+    periodic_srs : bool
+        Whether the config's periodic resources are estimated, beside the soundings that are published.
+    ring_depth : int
+        Slots that are open at once, from 1 to 32.
+
+    Raises
+    ------
+    ValueError
+        If the config or an argument is wrong.
+    RuntimeError
+        If ``backend`` is ``gpu`` and there is none.
+    """
+
+    def __init__(
+        self,
+        config: str | os.PathLike[str],
+        *,
+        backend: Literal["auto", "gpu", "cpu"] = "auto",
+        periodic_srs: bool = True,
+        ring_depth: int = DEFAULT_DEPTH,
+    ) -> None:
+        require("backend", backend, ("auto", "gpu", "cpu"))
+        require("ring_depth", ring_depth, range(1, _native.MAX_DEPTH + 1))
+        network = read_network(scenario.load(os.fspath(config)), None)
+        if backend == "gpu":
+            find_gpu()
+            network = network.moved(to_gpu=True)
+        wants_gpu = backend != "cpu" and any(cell.prach_on_gpu or cell.srs_on_gpu for cell in network.cells)
+        use_gpu = wants_gpu and _has_gpu()
+        self._network = network
+        self._subscribers: list[Callable[[PrachIndication | SrsIndication], object]] = []
+        self._open: Replay | None = Replay(
+            network, ring_depth, use_gpu=use_gpu, with_periodic_srs=periodic_srs, takes_schedule=True
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def _replay(self) -> Replay:
+        if self._open is None:
+            raise ValueError("this Uplink is closed")
+        return self._open
+
+    def subscribe(self, callback: Callable[[PrachIndication | SrsIndication], object]) -> None:
+        """Have ``callback`` called with every indication from now on."""
+        self._subscribers.append(callback)
+
+    def publish(self, *soundings: Sounding) -> None:
+        """Schedule soundings, before their slot's first frame is fed and at most 2.24 s ahead of it.
+
+        Raises a `ValueError`, and schedules none, if a cell cannot have one of them.
+        """
+        per_frame = 10 * self._network.cells[0].slots_per_subframe
+        requests = [(each.frame * per_frame + each.slot, to_request(each, self._network)) for each in soundings]
+        self._replay.intake.backlog.add(requests)
+
+    def feed(self, frames: Iterable[bytes]) -> None:
+        """Take Ethernet frames, and indicate the occasions that they complete or evict."""
+        now_ns = time.monotonic_ns()
+        self._deliver(self._replay.feed((Frame(now_ns, bytes(data), len(data)) for data in frames), "the frames"))
+
+    def flush(self) -> None:
+        """Indicate the occasions that are still waiting for frames."""
+        self._deliver(self._replay.flush("the frames"))
+
+    def replay(self, capture: str | os.PathLike[str]) -> None:
+        """Feed a pcap or pcapng file, and flush. A file that is cut off gives what it has, and a `UserWarning`."""
+        frames = Capture(Path(capture))
+        self._deliver(self._replay.feed(frames, str(capture)))
+        self._deliver(self._replay.flush(str(capture)))
+        if frames.warning:
+            warnings.warn(frames.warning, stacklevel=2)
+
+    def listen(self, interface: str, seconds: float) -> None:
+        """Receive on a network interface for so long. Frames that come between calls are kept for the next."""
+        self._deliver(self._replay.listen(interface, seconds))
+
+    def summary(self) -> dict[str, Any]:
+        """Return the counts so far, under the keys of ``cotenant replay --json``."""
+        return self._replay.summary()
+
+    def close(self) -> None:
+        """Free the GPU, the packet ring and any socket. Occasions that are still open are not indicated."""
+        replay, self._open = self._open, None
+        if replay:
+            replay.close()
+
+    def _deliver(self, results: Iterable[Result]) -> None:
+        for result in results:
+            for indication in result.indications() if self._subscribers else ():
+                for subscriber in self._subscribers:
+                    subscriber(indication)
