@@ -17,6 +17,7 @@ HEADER_WITHIN_LINES = 50
 
 _NUMBER = re.compile(r"[+-]?(\d{1,18}[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,2})?", re.ASCII)
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:([.,' \xa0\u202f])\d{3})(?:\1\d{3}){0,4}(?:(?!\1)[.,](\d+))?", re.ASCII)
+_SPREADSHEET_ERROR = re.compile(r"#([A-Z/0]+[!?]|N/A|#+)\s*")
 _WHOLE = re.compile(r"(\d{1,18})(?:[.,]0+)?|(0[xX][0-9a-fA-F]{1,15})", re.ASCII)
 
 
@@ -63,6 +64,9 @@ class Row:
         # Three digits behind a separator are a group of thousands: a whole number is never so precise.
         if (grouped := _GROUPED.fullmatch(text)) and not (grouped[2] or "").strip("0"):
             text = text.replace(grouped[1], "")
+        if "e" in text.lower() and _NUMBER.fullmatch(text):
+            number = Decimal(text.replace(",", "."))  # a spreadsheet's 1.68953E+12 has lost its last digits
+            text = format(number, "f") if int(number.as_tuple().exponent) <= 0 else ""
         digits = _WHOLE.fullmatch(text)
         value = -1 if digits is None else int(digits[1]) if digits[1] else int(digits[2], 16)
         if value not in choices:
@@ -80,16 +84,22 @@ def _lines(path: Path, stream: TextIO) -> Iterator[str]:
         yield line
 
 
-def _rows(path: Path, lines: Iterator[str], before: int, delimiter: str, places: dict[str, int]) -> Iterator[Row]:
+def _rows(
+    path: Path, lines: Iterator[str], before: int, delimiter: str, places: dict[str, int], most: int
+) -> Iterator[Row]:
     rows, width = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), max(places.values()) + 1
     first = next(iter(places))
     try:
         for row in rows:
             line = before + rows.line_num
-            if not any(field.strip() for field in row) or row[0].startswith("#"):
+            is_comment = row and row[0].startswith("#") and not _SPREADSHEET_ERROR.fullmatch(row[0])
+            if is_comment or not any(field.strip() for field in row):
                 continue
             if len(row) < width:
                 raise InputError(f"{path}:{line}: expected {width} fields, found {len(row)}")
+            if any(field.strip() for field in row[most:]):
+                hint = "; is there a decimal comma?" if delimiter == "," else ""
+                raise InputError(f"{path}:{line}: expected {most} fields at most, found {len(row)}{hint}")
             fields = {column: row[place].strip() for column, place in places.items()}
             if fields[first][:1].isdigit() or _plain(fields[first]) != _plain(first):  # joined files repeat the header
                 yield Row(path, line, fields)
@@ -117,8 +127,9 @@ def read_sheet(path: Path, stream: TextIO, layouts: Sequence[Layout], what: str)
             for layout in layouts:
                 if layout.is_row and layout.is_row(names):
                     places = {column: place for place, column in enumerate(layout.columns)}
-                    return layout, _rows(path, chain([line], lines), number - 1, delimiter, places)
+                    return layout, _rows(path, chain([line], lines), number - 1, delimiter, places, len(names))
                 if not layout.is_row and all(_plain(column) in names for column in layout.columns):
-                    return layout, _rows(path, lines, number, delimiter, _places(f"{path}:{number}", layout, names))
+                    places = _places(f"{path}:{number}", layout, names)
+                    return layout, _rows(path, lines, number, delimiter, places, len(names))
     headers = " or ".join(f"({', '.join(layout.columns)})" for layout in layouts if not layout.is_row)
     raise NoHeaderError(f"{path}: not {what}: its first {HEADER_WITHIN_LINES} lines have no header with {headers}")

@@ -115,7 +115,8 @@ void SlotLoop::publish_hold(int64_t slot, int64_t release_ns, const Pace& pace, 
     const int64_t rest_ns = rest_ns_.load(std::memory_order_relaxed), early_ns = rest_ns + pace.drain_ns;
     if (entry.hold) {
         const double critical_us = sizer ? sizer->critical.median_us(counts(slot), entry.planned_tier) : 0;
-        entry.hold = append_hold(release_ns - early_ns, early_ns + pace.lease_ns, early_ns + int64_t(critical_us * 1000));
+        const int64_t expected_ns = early_ns + int64_t(critical_us * 1000);
+        entry.hold = append_hold(release_ns - early_ns, early_ns + pace.lease_ns, expected_ns);
     } else if (rest_ns) {
         append_hold(release_ns - early_ns, rest_ns, rest_ns);
     }
@@ -128,7 +129,8 @@ void SlotLoop::publish_holds(int64_t end, const Pace& pace, const Sizer* sizer) 
 
 // The descriptor is in the lane's mailbox already.
 void SlotLoop::launch_mailbox(int index, uintptr_t results, const Tier& tier, uint32_t hold) {
-    *reinterpret_cast<Mailbox*>(resources_.mailboxes[index]) = {results, hold ? resources_.holds : 0, hold, ++sequence_, {}};
+    auto* mailbox = reinterpret_cast<Mailbox*>(resources_.mailboxes[index]);
+    *mailbox = {results, hold ? resources_.holds : 0, hold, ++sequence_, {}};
     driver().launch_graph(tier.graphs[index], tier.stream);
 }
 

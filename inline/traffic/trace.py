@@ -1,7 +1,6 @@
 """Read a traffic trace, a row at a time, into loads per window. `docs/traffic.md` describes the formats."""
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -86,8 +85,10 @@ def _grant(row: Row) -> _Transfer:
 
 
 def _is_dci(width: int, fields: list[str]) -> bool:
-    filled = [each for each in fields if each]
-    return len(filled) == width and all(re.fullmatch(r"\d[\d.,e+ ]*", each) for each in filled)
+    """A row with a bad field counts too, or it would be passed over as a title."""
+    while fields and not fields[-1]:
+        fields = fields[:-1]
+    return len(fields) == width and sum(each[:1].isdigit() for each in fields) >= width - 2
 
 
 _TRANSFERS: dict[Layout, Callable[[Row], _Transfer]] = {

@@ -81,7 +81,7 @@ def test_rows_that_span_time_are_spread_over_their_windows(tmp_path, content, up
     "content",
     [
         "slot,cell,load\n0,10,0.25\n100,10,0.75\n200,2,1\n1000,10,0\n",
-        "Load;Cell;Slot\r\n0;10;1.000\r\n0,75;10;100\r\n100 %;2;200\r\n25%;10;0\r\n",
+        "Load;Cell;Slot\r\n0;10;1.000\r\n0,75;1,0E+01;100\r\n100 %;2;200\r\n25%;10;0\r\n",
     ],
 )
 def test_a_plain_file_gives_each_cell_a_load_that_holds_until_its_next_row(tmp_path, content):
@@ -112,8 +112,11 @@ def test_a_plain_file_gives_each_cell_a_load_that_holds_until_its_next_row(tmp_p
         ("slot,cell,load\n0,0,1\n999999999999,0,1", ":3: slot 999999999999 makes the trace longer"),
         ("slot,cell,load,load\n", ":1: the header has load twice"),
         ("Timestamp,rx_brate uplink [Mbps]\n1.68953E+12,1", ":2: Timestamp must be a whole number"),
+        ("slot,cell,load\n0,0,0,25", ":2: expected 3 fields at most, found 4; is there a decimal comma?"),
+        ("slot,cell,load\n# a comment\n#REF!,0,1", ":3: slot must be a whole number, got '#REF!'"),
+        ("1\t9\t4\t4\t5\t0\tn/a\t0\t0\t0\t0\t100000\n", ":1: TBS must be a whole number"),
     ],
-    ids=range(17),
+    ids=range(20),
 )
 def test_bad_traces_name_the_place_and_the_cause(tmp_path, content, message):
     with pytest.raises(InputError, match=f"trace.csv.*{re.escape(message)}"):
