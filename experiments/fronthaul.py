@@ -1,16 +1,18 @@
 """Measure the receive path: ``python -m experiments.fronthaul OUT.json [PART...]``.
 
-``classify`` and ``streaming`` need no GPU. ``live`` needs one, and a veth pair; give its ends with ``--link``.
+``socket`` and ``live`` need a veth pair with an MTU of 9000, whose ends ``--link`` gives. Only ``live`` uses a GPU.
 """
 
 import argparse
 import json
 import platform
+import select
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -19,7 +21,10 @@ from typing import Any
 
 from cotenant.scenarios import scenario
 from inline import _native
+from inline.config.network import Network
 from inline.config.reader import read_network
+from inline.fronthaul.capture import Frame
+from inline.fronthaul.interface import Interface
 from inline.receiver.backlog import NO_LIMIT
 from inline.receiver.intake import Intake
 from inline.receiver.layout import DEFAULT_DEPTH
@@ -28,7 +33,7 @@ from inline.transmitter import Impairments, Transmitter
 Figures = dict[str, Any]
 
 _COTENANT = [sys.executable, "-m", "cotenant"]
-_CLASSIFY_SLOTS, _CLASSIFY_REPEATS = 200, 15
+_CLASSIFY_SLOTS, _SOCKET_SLOTS, _REPEATS = 200, 20, 15
 _TIMEOUT_S = 300
 
 
@@ -36,16 +41,29 @@ def _typical(**keys: object) -> str:
     return scenario.load("typical").text + "".join(f"  {key}: {value}\n" for key, value in keys.items())
 
 
-def _packets_per_s(text: str) -> Figures:
-    """Only classifying and aggregating are timed. Copying a frame into its buffer is the NIC's work."""
+def _frames(text: str, slots: int) -> tuple[Network, list[Frame]]:
     network = read_network(scenario.parse(text, "typical"), None)
     transmitter = Transmitter(network, [], 0, Impairments())
-    frames = [
-        each for chunk in transmitter.in_time_order(islice(transmitter.slots(), _CLASSIFY_SLOTS)) for each in chunk
-    ]
-    intake, rates = Intake(network, DEFAULT_DEPTH, has_gpu=False), []
+    return network, [each for chunk in transmitter.in_time_order(islice(transmitter.slots(), slots)) for each in chunk]
+
+
+def _rates(frames: list[Frame], times_ns: list[int]) -> Figures:
+    rates = [round(1e9 * len(frames) / elapsed_ns) for elapsed_ns in times_ns]
+    return {"packets": len(frames), "packets_per_s": median(rates), "slowest": min(rates), "fastest": max(rates)}
+
+
+def _check(receiver: _native.Receiver, frames: list[Frame]) -> None:
+    counts = receiver.counts()
+    if counts["prach"] + counts["srs"] != len(frames):
+        raise RuntimeError(f"not all of {len(frames)} packets were aggregated: {counts}")
+
+
+def _classify(text: str) -> Figures:
+    """Only classifying and aggregating are timed. Copying a frame into its buffer is the NIC's work."""
+    network, frames = _frames(text, _CLASSIFY_SLOTS)
+    intake, times_ns = Intake(network, DEFAULT_DEPTH, has_gpu=False), []
     intake.open(None, is_live=True)
-    for _ in range(_CLASSIFY_REPEATS):
+    for _ in range(_REPEATS):
         receiver = _native.Receiver(intake.layout, intake.memory.ctypes.data, is_live=True)
         loaded = elapsed_ns = 0
         while loaded < len(frames):
@@ -55,16 +73,34 @@ def _packets_per_s(text: str) -> Figures:
             elapsed_ns += time.perf_counter_ns() - start_ns
             while receiver.has_result():
                 receiver.pop()
-        counts = receiver.counts()
-        if counts["prach"] + counts["srs"] != len(frames):
-            raise RuntimeError(f"not every packet was aggregated: {counts}")
-        rates.append(round(1e9 * len(frames) / elapsed_ns))
-    return {"packets": len(frames), "packets_per_s": median(rates), "slowest": min(rates), "fastest": max(rates)}
+        _check(receiver, frames)
+        times_ns.append(elapsed_ns)
+    return _rates(frames, times_ns)
 
 
-def classify() -> Figures:
-    """``typical``'s packets through a live receiver, on one core."""
-    return {"jumbo": _packets_per_s(_typical()), "mtu_1500": _packets_per_s(_typical(mtu=1500))}
+def _read_socket(link: list[str], text: str) -> Figures:
+    """A frame's packets are queued first, so that the sender's speed does not count."""
+    network, frames = _frames(text, _SOCKET_SLOTS)
+    intake, times_ns = Intake(network, DEFAULT_DEPTH, has_gpu=False), []
+    intake.open(None, is_live=False)
+    with closing(Interface(link[0])) as sender, closing(Interface(link[1])) as interface:
+        socket = interface.listen(is_promiscuous=False)
+        for _ in range(_REPEATS):
+            sender.send([frames])
+            receiver = _native.Receiver(intake.layout, intake.memory.ctypes.data, is_live=False)
+            start_ns = time.perf_counter_ns()
+            while select.select([socket], [], [], 0)[0]:
+                receiver.receive(socket)
+                receiver.process(NO_LIMIT)
+            times_ns.append(time.perf_counter_ns() - start_ns)
+            _check(receiver, frames)
+    gbit_per_s = 8 * sum(len(frame.data) for frame in frames) / median(times_ns)
+    return _rates(frames, times_ns) | {"gbit_per_s": round(gbit_per_s, 1)}
+
+
+def at_both_mtus(measure: Callable[[str], Figures]) -> Figures:
+    """``typical``'s packets, on one core."""
+    return {"jumbo": measure(_typical()), "mtu_1500": measure(_typical(mtu=1500))}
 
 
 def _peak_mib(*arguments: object) -> float:
@@ -100,7 +136,8 @@ def streaming(folder: Path) -> Figures:
     return results
 
 
-def _live_run(folder: Path, link: list[str], cells: int, work_slots: int) -> Figures:
+def live(folder: Path, link: list[str], cells: int, work_slots: int) -> Figures:
+    """``emulate`` into ``run``, beside the engine, with so many of ``typical``'s cells."""
     common = ["typical", "--cells", str(cells), "--json"]
     out = tempfile.mkdtemp(dir=folder)
     command = [*_COTENANT, "run", *common, "--interface", link[1], "--work-slots", str(work_slots), "--out", out]
@@ -124,11 +161,6 @@ def _live_run(folder: Path, link: list[str], cells: int, work_slots: int) -> Fig
     return {name: value for name, value in json.loads(summary).items() if name != "record"} | {"sender": sent}
 
 
-def live(folder: Path, link: list[str], cells: list[int], work_slots: int) -> Figures:
-    """``emulate`` into ``run``, beside the engine, with so many of ``typical``'s cells."""
-    return {str(count): _live_run(folder, link, count, work_slots) for count in cells}
-
-
 def _cpu() -> str:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     return next((line.partition(": ")[2] for line in lines if line.startswith("model name")), platform.machine())
@@ -145,13 +177,17 @@ def main() -> None:
     results: Figures = {"format": "cotenant-fronthaul", "version": 1, "cpu": _cpu()}
     with tempfile.TemporaryDirectory() as name:
         parts: dict[str, Callable[[], Figures]] = {
-            "classify": classify,
+            "classify": partial(at_both_mtus, _classify),
+            "socket": partial(at_both_mtus, partial(_read_socket, arguments.link)),
             "streaming": partial(streaming, Path(name)),
-            "live": partial(live, Path(name), arguments.link, arguments.cells, arguments.work_slots),
         }
-        if unknown := set(arguments.parts) - set(parts):
+        if unknown := set(arguments.parts) - {*parts, "live"}:
             parser.error(f"no such part: {', '.join(unknown)}")
-        for part in arguments.parts:
+        parts = {part: parts[part] for part in arguments.parts if part in parts}
+        # The most cells come first, so that one calibration serves all.
+        for cells in sorted(arguments.cells, reverse=True) if "live" in arguments.parts else []:
+            parts[f"live_{cells}"] = partial(live, Path(name), arguments.link, cells, arguments.work_slots)
+        for part in parts:
             results[part] = parts[part]()
             arguments.out.write_text(json.dumps(results, indent=1) + "\n")
             print(part, json.dumps(results[part]), flush=True)
