@@ -21,10 +21,10 @@ from cotenant.gpu.driver import GpuInfo, find_gpu
 from cotenant.scenarios import scenario as scenarios
 from cotenant.synthetic import workload as synthetic
 from cotenant.workload import WorkloadSpec
-from inline import _native
 from inline import workload as radio
 from inline.config.network import Network
 from inline.config.reader import read_network
+from inline.receiver.layout import MAX_DEPTH
 from inline.traffic.trace import Load, read_trace
 
 MAX_SLOTS = 100_000_000
@@ -46,7 +46,7 @@ def require_range(option: str, value: float | None, low: float, high: float) -> 
 
 
 def require_depth(ring_depth: int) -> None:
-    require_range("--ring-depth", ring_depth, 1, _native.MAX_DEPTH)
+    require_range("--ring-depth", ring_depth, 1, MAX_DEPTH)
 
 
 @dataclass(frozen=True, slots=True)

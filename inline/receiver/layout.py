@@ -14,7 +14,7 @@ from inline.receiver.plans import KERNELS, PRACH, SRS, Schedule
 from inline.srs.estimator import result_dtype
 from inline.units import SYMBOLS_PER_SLOT
 
-DEFAULT_DEPTH = 4
+DEFAULT_DEPTH, MAX_DEPTH = 4, _native.MAX_DEPTH
 MAX_SOUNDINGS = 192
 """That are scheduled for one cell in one slot."""
 

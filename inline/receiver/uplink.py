@@ -10,10 +10,9 @@ from typing import Any, Literal, Self
 from cotenant.errors import UnavailableError
 from cotenant.gpu.driver import find_gpu
 from cotenant.scenarios import scenario
-from inline import _native
 from inline.config.reader import read_network
 from inline.fronthaul.capture import Capture, Frame
-from inline.receiver.layout import DEFAULT_DEPTH
+from inline.receiver.layout import DEFAULT_DEPTH, MAX_DEPTH
 from inline.receiver.replay import Replay
 from inline.receiver.results import PrachIndication, Result, SrsIndication
 from inline.receiver.soundings import Sounding, to_request
@@ -61,7 +60,7 @@ class Uplink:
         ring_depth: int = DEFAULT_DEPTH,
     ) -> None:
         require("backend", backend, ("auto", "gpu", "cpu"))
-        require("ring_depth", ring_depth, range(1, _native.MAX_DEPTH + 1))
+        require("ring_depth", ring_depth, range(1, MAX_DEPTH + 1))
         network = read_network(scenario.load(os.fspath(config)), None)
         if backend == "gpu":
             find_gpu()
