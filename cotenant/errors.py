@@ -19,6 +19,10 @@ class UnavailableError(CotenantError, RuntimeError):
     exit_status = 2
 
 
+class CompileError(CotenantError):
+    """The compiler or the assembler refused its input."""
+
+
 class Interrupted(CotenantError):
     """A signal came before there was anything to keep."""
 

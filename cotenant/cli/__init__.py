@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from cotenant.cli import calibrate, emulate, inspect, replay, run, verify
+from cotenant.cli import calibrate, emulate, guard, inspect, replay, run, verify
 from cotenant.errors import CotenantError
 
 __all__: list[str] = []
@@ -21,6 +21,7 @@ _app.command()(calibrate.calibrate)
 _app.command()(emulate.emulate)
 _app.command()(replay.replay)
 _app.command()(inspect.inspect)
+_app.command()(guard.guard)
 _app.command()(verify.verify)
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from cotenant.cli.options import JsonOption
+from cotenant.cli.options import ArchOption, JsonOption
 
 
 class Method(StrEnum):
@@ -14,16 +14,17 @@ class Method(StrEnum):
 
 
 def inspect(
-    file: Annotated[str, typer.Argument(help="A gNB config, a scenario, a traffic trace, or a pcap or pcapng file.")],
+    file: Annotated[str, typer.Argument(help="A gNB config, a scenario, a trace, a capture, or a file with GPU code.")],
     iq_width: Annotated[int | None, typer.Option(help="A capture's IQ width. [default: found from the sizes]")] = None,
     compression: Annotated[Method | None, typer.Option(case_sensitive=False, help="A capture's method.")] = None,
     dynamic_header: Annotated[
         bool, typer.Option("--dynamic-header", help="A capture's U-plane sections have a udCompHdr.")
     ] = False,
+    arch: ArchOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Say what is in a config, a trace or a capture."""
+    """Say what is in a config, a trace, a capture or a GPU binary."""
     from cotenant.cli import inspecting, setup
 
     setup.require_range("--iq-width", iq_width, 1, 16)
-    inspecting.show(file, iq_width, compression, is_dynamic=dynamic_header, as_json=as_json)
+    inspecting.show(file, iq_width, compression, arch, is_dynamic=dynamic_header, as_json=as_json)

@@ -8,8 +8,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from cotenant.cli import setup
+from cotenant.cli import guarding, setup
 from cotenant.errors import InputError
+from cotenant.hbm_guard.binary import HEAD_BYTES, is_gpu_binary
 from cotenant.report.terminal import grid
 from cotenant.scenarios import scenario as scenarios
 from cotenant.sheet import NoHeaderError
@@ -136,15 +137,21 @@ def _capture(path: Path, given: Setting | None, *, as_json: bool) -> None:
     setup.console().print(grid(rows))
 
 
+def _head(path: Path, size: int = HEAD_BYTES) -> bytes:
+    with open_binary(path) as stream, reading(path):
+        return stream.read(size)
+
+
 def _is_capture(path: Path) -> bool:
     if not path.is_file():
         return path.exists() and not path.is_dir()  # a pipe can be read only once
-    with open_binary(path) as stream, reading(path):
-        return is_capture(stream.read(4))
+    return is_capture(_head(path, 4))
 
 
-def show(name: str, iq_width: int | None, method: str | None, *, is_dynamic: bool, as_json: bool) -> None:
-    """Print the file or shipped scenario ``name``. The options, of which any may be missing, are a capture's."""
+def show(
+    name: str, iq_width: int | None, method: str | None, arch: str | None, *, is_dynamic: bool, as_json: bool
+) -> None:
+    """Print the file or shipped scenario ``name``. ``arch`` is for GPU code, and the other options for a capture."""
     path, given = Path(name), None
     if iq_width or method or is_dynamic:
         is_bfp = method == "bfp" if method else iq_width != 16
@@ -155,13 +162,20 @@ def show(name: str, iq_width: int | None, method: str | None, *, is_dynamic: boo
     if given or (name not in scenarios.shipped() and _is_capture(path)):
         _capture(path, given, as_json=as_json)
         return
+    if name not in scenarios.shipped() and path.is_file() and (arch or is_gpu_binary(_head(path))):
+        report = {"kind": "binary", **guarding.examine(path, arch)[1]}
+        if as_json:
+            print(json.dumps(report))
+        else:
+            setup.console().print(guarding.render(report, with_kernels=True), soft_wrap=True)
+        return
     try:
         found = _config(name) if is_config else _trace(path)
     except NoHeaderError as not_trace:
         try:
             scenarios.load(name)
         except InputError as not_config:
-            raise InputError(f"{not_trace}. Nor is it a capture, or a config ({not_config})") from None
+            raise InputError(f"{not_trace}. Nor is it a capture, GPU code, or a config ({not_config})") from None
         found = _config(name)
     if as_json:
         print(json.dumps(found))

@@ -27,5 +27,8 @@ TrafficOption = Annotated[
 SlotsOption = Annotated[int | None, typer.Option(help="Stop after this many slots.")]
 WorkSlotsOption = Annotated[int | None, typer.Option(help="Stop after this many slots with work.")]
 RingDepthOption = Annotated[int, typer.Option(help="Slots that wait for packets at once.")]
+ArchOption = Annotated[
+    str | None, typer.Option(help="The card that GPU code is to run on, such as sm_90. [default: this one]")
+]
 SeedOption = Annotated[int, typer.Option(help="Seeds the traffic and the emulated packets.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]

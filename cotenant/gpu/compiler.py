@@ -9,16 +9,12 @@ from pathlib import Path
 
 from cuda.bindings import nvjitlink, nvrtc
 
-from cotenant.errors import CotenantError
+from cotenant.errors import CompileError
 from cotenant.storage import cache_dir, write_whole
 
 ASSEMBLE_TIMEOUT_S = 120
 _PACKAGES = Path(__file__).parents[2]
 _INCLUDE = re.compile(r'^#include "([^"]+)"', re.MULTILINE)
-
-
-class CompileError(CotenantError):
-    """The compiler or the assembler refused its input."""
 
 
 def _with_headers(sources: Iterable[Path]) -> list[str]:

@@ -22,6 +22,7 @@ class Loop:
 
     head: int
     blocks: frozenset[int]
+    has_side_entry: bool = False  # so that its blocks can run without its head
 
 
 def _opcode(statement: Statement) -> str:
@@ -58,7 +59,7 @@ def basic_blocks(module: Module, function: Function) -> list[Block]:
         last = block.statements[-1] if block.statements else None
         if last and _opcode(last) in _BRANCHES:
             block.successors += targets(last)
-        if not last or last.is_predicated or _opcode(last) not in _LEAVES | _BRANCHES:
+        if not last or last.predicate or _opcode(last) not in _LEAVES | _BRANCHES:
             block.successors.append(number + 1)
     return blocks
 
@@ -90,5 +91,6 @@ def loops(blocks: list[Block]) -> list[Loop]:
             if number not in body and order[head] < order[number] < subtree_end[head]:
                 body.add(number)
                 waiting += predecessors[number]
-        found.append(Loop(head, frozenset(body)))
+        has_side_entry = any(not body.issuperset(predecessors[number]) for number in body - {head})
+        found.append(Loop(head, frozenset(body), has_side_entry))
     return found

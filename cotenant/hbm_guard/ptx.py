@@ -12,6 +12,9 @@ from typing import Literal, NamedTuple, NoReturn
 
 from cotenant.errors import InputError
 
+ENCODING = "latin-1"
+"""With this, any bytes come back as they were."""
+
 _TOKEN = re.compile(
     r"""(?P<skip>\s+|//[^\n]*|/\*.*?\*/|\#[^\n]*)
       | (?P<text>"(?:[^"\\\n]|\\.)*" | (?:[\w$%.]|::)+ | (?!/\*)[^"])
@@ -46,6 +49,8 @@ class Statement:
         The tokens that follow the name, punctuation included.
     scope : tuple of int
         The enclosing ``{ }`` blocks inside the function, outermost first, each by its position.
+    predicate : str or None
+        The register that guards it.
     """
 
     kind: Literal["label", "directive", "instruction"]
@@ -54,7 +59,7 @@ class Statement:
     end: int
     scope: tuple[int, ...]
     operands: tuple[str, ...] = ()
-    is_predicated: bool = False
+    predicate: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +70,7 @@ class Function:
     is_kernel: bool
     body_start: int
     statements: list[Statement]
+    directives: frozenset[str] = frozenset()  # before its body, such as .maxntid
 
 
 @dataclass(slots=True)
@@ -138,7 +144,7 @@ class _Parser:
         """Read one top-level declaration: a variable, a prototype, a debug section or a function."""
         if not token.text.startswith("."):
             self._module.fail(token.start, f"expected a directive, got `{token.text[:40]}`")
-        kind, name, parentheses = "", "", 0
+        kind, name, parentheses, first = "", "", 0, self._next
         while token.text != ";":
             if token.text == "=" or (token.text == ".pragma" and kind):
                 self._through(";")
@@ -146,7 +152,10 @@ class _Parser:
                     return
             elif token.text == "{":
                 if name:
-                    self._module.functions.append(Function(name, kind == ".entry", token.end, self._body()))
+                    directives = frozenset(
+                        each.text for each in self._tokens[first : self._next] if each.text[0] == "."
+                    )
+                    self._module.functions.append(Function(name, kind == ".entry", token.end, self._body(), directives))
                 else:
                     self._through("}")
                 return
@@ -177,15 +186,17 @@ class _Parser:
     def _statement(self, first: _Token, scope: tuple[int, ...]) -> Statement:
         tokens = self._rest_of_line(first) if first.text in _ENDS_WITH_LINE else [first, *self._through(";")]
         words = [token.text for token in tokens if token.text != ";"]
-        if is_predicated := words[0] == "@":
-            words = words[3:] if words[1:2] == ["!"] else words[2:]
+        predicate = None
+        if words[0] == "@":
+            length = 3 if words[1:2] == ["!"] else 2
+            predicate, words = words[:length][-1], words[length:]
         if not words or not (words[0][0].isalpha() or words[0][0] == "."):
             self._module.fail(first.start, "expected an instruction")
         kind: Literal["directive", "instruction"] = "directive" if words[0][0] == "." else "instruction"
         name, operands = words[0], words[1:]
         while kind == "instruction" and operands and operands[0].startswith("."):  # `ld .global .f32`
             name += operands.pop(0)
-        return Statement(kind, name, first.start, tokens[-1].end, scope, tuple(operands), is_predicated)
+        return Statement(kind, name, first.start, tokens[-1].end, scope, tuple(operands), predicate)
 
 
 def parse(text: str, source: str = "<ptx>") -> Module:

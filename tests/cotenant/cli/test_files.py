@@ -53,7 +53,7 @@ def test_inspect_tells_configs_from_traces_by_content(cli, data):
     assert "7,017,894 bytes" in cli("inspect", data / "traces/madrid_uplink_I796_s.csv").stdout
     assert len(cli.json("inspect", "typical")["cells"]) == 20
     said = cli("inspect", cli.write("notes.txt", "Dear all,\nhello"), status=2).stderr
-    assert re.search("not a traffic trace.*Nor is it a capture, or a config", said)
+    assert re.search("not a traffic trace.*Nor is it a capture, GPU code, or a config", said)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import pytest
 
 from cotenant.controller.lanes import BRACKET_SOURCE
+from cotenant.errors import CompileError
 from cotenant.gpu import compiler
 from cotenant.synthetic.workload import SOURCE as SYNTHETIC_SOURCE
 from cotenant.tenants import engine, flooder, program
@@ -54,13 +55,13 @@ def test_an_edit_changes_the_build(tmp_path):
 
 def test_errors_carry_the_log(tmp_path):
     (tmp_path / "bad.cu").write_text("nonsense here;")
-    with pytest.raises(compiler.CompileError, match=r"bad\.cu\(1\)"):
+    with pytest.raises(CompileError, match=r"bad\.cu\(1\)"):
         compiler.compile_cubin(tmp_path / "bad.cu", 90)
-    with pytest.raises(compiler.CompileError, match="line 4"):
+    with pytest.raises(CompileError, match="line 4"):
         compiler.assemble(".version 8.0\n.target sm_90\n.address_size 64\n.entry k() { nonsense; }", 90)
 
 
 def test_the_assembler_has_a_time_limit(monkeypatch):
     monkeypatch.setattr(compiler, "ASSEMBLE_TIMEOUT_S", 0.001)
-    with pytest.raises(compiler.CompileError, match="did not assemble within"):
+    with pytest.raises(CompileError, match="did not assemble within"):
         compiler.assemble(".version 8.0\n.target sm_90\n.address_size 64\n.entry slow() { ret; }", 90)

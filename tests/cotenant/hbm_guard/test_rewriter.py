@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cotenant.gpu.compiler import assemble, compile_ptx
@@ -11,8 +11,11 @@ from cotenant.hbm_guard.ptx import PtxError, parse
 from cotenant.hbm_guard.rewriter import insert_gates
 from cotenant.tenants import engine
 
-HEADER = ".version 8.0\n.target sm_90\n.address_size 64\n"
+HEADER = ".version 8.4\n.target sm_90\n.address_size 64\n"
 LOAD = "ld.global.u32 %r1, [%rd1];"
+TEST = "setp.eq.u32 %p1, %r1, 0;"
+STEP = "add.u64 %rd1, %rd1, 4;"
+TMA = "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
 
 
 def kernel(body, before=""):
@@ -31,6 +34,11 @@ def loop(body, label="LOOP"):
     return f"{label}: {body} @%p1 bra {label};"
 
 
+def cycles(successors, path):
+    for successor in successors[path[-1]]:
+        yield from [set(path[path.index(successor) :])] if successor in path else cycles(successors, [*path, successor])
+
+
 def gated_labels(ptx):
     """Check that the rewrite only inserts, and assembles; return the labels that got a gate."""
     text = insert_gates(ptx).text
@@ -47,8 +55,22 @@ def gated_labels(ptx):
         (loop("st.global.v2.u32 [%rd1], {%r1, %r2};"), ["LOOP"]),
         (loop("cp.async.cg.shared.global.L2::128B [tile], [%rd1], 16;"), ["LOOP"]),
         (loop("ld.shared::cta.u32 %r1, [tile]; cp.async.wait_all;"), []),
-        (loop("ld.acquire.gpu.global.u32 %r1, [%rd1];"), []),
-        (loop("atom.global.cas.b32 %r1, [%rd1], 0, 1;"), []),
+        (loop(f"ld.acquire.gpu.global.u32 %r1, [%rd1]; {TEST}"), []),
+        (loop(f"atom.global.cas.b32 %r1, [%rd1], 0, 1; {TEST}"), []),
+        (loop(f"cvta.to.global.u64 %rd2, %rd1; ld.global.cv.u32 %r1, [%rd2+4]; membar.gl; {TEST}"), []),
+        (loop(f"ld.volatile.u32 %r2, [%rd1]; shfl.sync.idx.b32 %r1|%p2, %r2, 0, 31, -1; {TEST}"), []),
+        (loop(f"@%p2 ld.volatile.u32 %r2, [%rd1]; st.shared.u32 [tile], %r2; ld.shared.u32 %r1, [tile]; {TEST}"), []),
+        (loop(f"ld.relaxed.gpu.u32 %r1, [%rd1]; red.global.add.u32 [%rd1+8], 1; {TEST}"), []),
+        (loop("mbarrier.try_wait.parity.shared.b64 %p1, [tile], 0;"), []),
+        (loop(f"ld.volatile.global.u32 %r1, [%rd1]; {STEP} {TEST}"), ["LOOP"]),  # a search
+        (loop(f"atom.global.add.u32 %r1, [%rd1], 1; {STEP}"), ["LOOP"]),  # a histogram
+        (loop(f"ld.global.u64 %rd1, [%rd1]; cvt.u32.u64 %r1, %rd1; {TEST}"), ["LOOP"]),  # a list
+        (loop(loop(f"ld.acquire.gpu.u32 %r1, [%rd2]; {TEST}", "SPIN") + LOAD + STEP), ["LOOP"]),
+        (loop("cp.async.bulk.prefetch.L2.global [%rd1], 64;"), ["LOOP"]),
+        (loop("cp.reduce.async.bulk.global.shared::cta.bulk_group.add.u32 [%rd1], [tile], 64;"), ["LOOP"]),
+        (loop(f"{TMA} [tile], [%rd1, {{%r1, %r2}}], [tile+32];"), ["LOOP"]),
+        (loop("prefetch.global.L2 [%rd1];"), ["LOOP"]),
+        (loop("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.u32 [%r1], %r2, [%r3];"), []),
         (loop(f"// {LOAD}\n /* {LOAD} }} */ add.u32 %r1, %r1, 1;"), []),
         (loop(loop(LOAD, "INNER")), ["INNER"]),
         (loop(LOAD + loop("add.u32 %r1, %r1, 1;", "INNER")), ["LOOP"]),
@@ -56,7 +78,7 @@ def gated_labels(ptx):
         (f"bra LATER; BACK: {LOAD} ret; LATER: bra BACK;", []),
         (f"bra TEST; BODY: {LOAD} TEST: @!%p1 bra BODY;", ["TEST"]),
         (f"{{ {loop(LOAD)} }} {{ {loop('add.u32 %r1, %r1, 1;')} }}", ["LOOP"]),
-        (f"TOP: {LOAD} LIST: .branchtargets TOP, OUT; brx.idx %r1, LIST; OUT:", ["TOP"]),
+        (f"TOP: {LOAD} {STEP} LIST: .branchtargets TOP, OUT; brx.idx %r1, LIST; OUT:", ["TOP"]),
         (loop(f"{LOAD} @%p2 ret;"), ["LOOP"]),
     ],
 )
@@ -91,6 +113,31 @@ def test_device_functions_and_declarations():
     assert insert_gates(ptx).gates == {"walk": 1, "k": 1}
 
 
+@pytest.mark.parametrize(
+    ("callee", "call", "gates"),
+    [
+        ("add.u32 %r1, %r1, 1;", "call.uni f, ();", {}),
+        (LOAD, "call.uni f, ();", {"k": 2}),
+        (f"{LOAD} @%p1 call.uni f, ();", "call.uni f;", {"k": 2, "f": 1}),
+        (LOAD, "mov.u64 %rd2, f; PROTOTYPE: .callprototype _ (); call %rd2, (), PROTOTYPE;", {"k": 2}),
+    ],
+)
+def test_a_call_is_traffic_if_what_it_reaches_is(callee, call, gates):
+    function = f".func f() {{ .reg .pred %p1; .reg .b32 %r1; .reg .b64 %rd1; {callee} ret; }}"
+    ptx = kernel(loop(call), function)
+    assert gated_labels(ptx) == ["LOOP"] * bool(gates)
+    assert insert_gates(ptx).gates == gates
+
+
+@settings(max_examples=400)
+@given(st.lists(st.tuples(st.booleans(), st.integers(0, 5), st.integers(0, 5)), min_size=6, max_size=6))
+def test_no_cycle_with_traffic_escapes_a_gate_in_any_control_flow(blocks):
+    body = " ".join(f"B{n}: {LOAD * loads} @%p1 bra B{a}; bra B{b};" for n, (loads, a, b) in enumerate(blocks))
+    gated = set(map(int, re.findall(r"B(\d):@", insert_gates(kernel(body)).text.replace(holds.GATE, "@"))))
+    for cycle in cycles([own[1:] for own in blocks], [0]):
+        assert cycle & gated or not any(blocks[n][0] for n in cycle)
+
+
 def test_the_engine_is_gated_at_entry_and_in_its_loop():
     ptx = compile_ptx(engine.SOURCE, 90)
     assert insert_gates(ptx).gates["linear"] == 2
@@ -101,7 +148,7 @@ def test_statements_are_not_lines():
     module = parse(kernel("A: B: @!%p1\n ld.global.v2.u32\n {%r1, %r2},\n [%rd1+8]; bra A;"))
     (function,) = module.functions
     load = function.statements[-3]
-    assert (load.name, load.is_predicated) == ("ld.global.v2.u32", True)
+    assert (load.name, load.predicate) == ("ld.global.v2.u32", "%p1")
     assert "".join(load.operands) == "{%r1,%r2},[%rd1+8]"
     assert [block.successors for block in basic_blocks(module, function)][:3] == [[1], [2], [1]]
 
@@ -109,12 +156,7 @@ def test_statements_are_not_lines():
 @given(st.lists(st.lists(st.integers(0, 7), max_size=2), min_size=8, max_size=8))
 def test_every_cycle_lies_inside_a_loop_whose_head_it_passes(successors):
     found = loops([Block([], own) for own in successors])
-
-    def cycles(path):
-        for successor in successors[path[-1]]:
-            yield from [set(path[path.index(successor) :])] if successor in path else cycles([*path, successor])
-
-    every = list(cycles([0]))
+    every = list(cycles(successors, [0]))
     assert all(any(each.head in cycle and cycle <= each.blocks for each in found) for cycle in every)
     assert all(any(each.head in cycle for cycle in every) for each in found)
 

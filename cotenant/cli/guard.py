@@ -1,0 +1,25 @@
+"""``cotenant guard``."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cotenant.cli.options import ArchOption, JsonOption
+
+
+def guard(
+    file: Annotated[Path, typer.Argument(help="PTX, a fatbin, or an executable or library with GPU code.")],
+    out: Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="The folder to write to.")],
+    arch: ArchOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Write gated PTX, a cubin and a fatbin for each of a file's modules."""
+    from cotenant.cli import guarding, setup
+
+    report = guarding.write(file, out, arch)
+    if as_json:
+        print(json.dumps(report))
+    else:
+        setup.console().print(guarding.render(report, with_kernels=False))

@@ -1,0 +1,190 @@
+"""Gate a PTX module, and prove from the cubins that each kernel can still be launched as before.
+
+A kernel for which that fails is left unchanged, with the reason. So are the functions that it calls.
+"""
+
+import base64
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Literal, NamedTuple, Protocol
+
+from cotenant.errors import CompileError
+from cotenant.hbm_guard import holds
+from cotenant.hbm_guard.cubin import Interface, read_cubin, register_limit, resident_warps
+from cotenant.hbm_guard.fatbin import Target
+from cotenant.hbm_guard.rewriter import Rewriter
+from cotenant.storage import cache_dir, write_whole
+
+State = Literal["gated", "opaque", "no_traffic"]
+
+# ptxas says when it has had to give up a wgmma pipeline, or a change of the register count.
+_LOSS = re.compile(r"Potential Performance Loss: (.*?)(?: (?:in|for) (?:the )?function '([^']+)'.*|\.?)$", re.MULTILINE)
+
+
+class Assembler(Protocol):
+    """``version`` changes whenever the result for the same text might."""
+
+    @property
+    def version(self) -> str: ...
+
+    def __call__(self, ptx: str, target: Target, /) -> tuple[bytes, str]:
+        """Return the cubin and the log, or raise a `CompileError`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """``gates`` includes those in the functions that the kernel may call. ``reason`` is an opaque one's."""
+
+    state: State
+    gates: int = 0
+    reason: str | None = None
+
+
+class Guarded(NamedTuple):
+    """The module's text; and its cubin with gates and without, which are empty if it does not assemble."""
+
+    ptx: str
+    cubin: bytes
+    plain_cubin: bytes
+    verdicts: dict[str, Verdict]
+
+
+class _Build(NamedTuple):
+    ptx: str
+    cubin: bytes
+    kernels: dict[str, Interface]
+    losses: set[tuple[str, str]]
+
+
+def _first_error(error: CompileError) -> str:
+    lines = [line for line in str(error).splitlines() if re.search("error|fatal", line, re.I)] or [str(error)]
+    return " ".join(re.sub(r"^.*?(?:line \d+; )?(?:error|fatal)\s*: ", "", lines[0], count=1).split())[:200]
+
+
+class _Guard:
+    def __init__(self, rewriter: Rewriter, target: Target, assembler: Assembler, shipped: Mapping[str, int]) -> None:
+        self._rewriter, self._target, self._assembler, self._shipped = rewriter, target, assembler, shipped
+        self._wanted = {name: rewriter.gated_functions(name) for name in rewriter.kernels if rewriter.moves_data(name)}
+        self._reasons: dict[str, str] = {}
+        self._limits: dict[str, int] = {}
+
+    def _build(self, ptx: str) -> _Build:
+        cubin, log = self._assembler(ptx, self._target)
+        return _Build(ptx, cubin, read_cubin(cubin, self._rewriter.module.source).kernels, set(_LOSS.findall(log)))
+
+    def _refuse(self, kernels: Mapping[str, object], reason: str) -> None:
+        self._reasons = dict.fromkeys(kernels, reason) | self._reasons
+
+    def _functions(self) -> set[str]:
+        """Return those to gate. A kernel that shares one with a refused kernel is refused too."""
+        while True:
+            kept = {function: name for name in self._reasons for function in self._wanted[name]}
+            sharing = {
+                name: f"it shares {function} with {kept[function]}, which stays unchanged"
+                for name, functions in self._wanted.items()
+                for function in functions
+                if function in kept and name not in self._reasons
+            }
+            if not sharing:
+                return {each for name, own in self._wanted.items() if name not in self._reasons for each in own}
+            self._reasons |= sharing
+
+    def _warps_needed(self, name: str, plain: Interface) -> int:
+        """A launch may have been sized for the plain PTX or for the cubin that was shipped with it."""
+        roomiest = replace(plain, registers=min(plain.registers, self._shipped.get(name, plain.registers)))
+        if self._rewriter.waits_for_other_blocks(name):
+            return resident_warps(roomiest.registers)
+        return -(-roomiest.max_threads // 32)
+
+    def _check(self, name: str, plain: _Build, gated: _Build) -> bool:
+        """Return whether a kernel passes. If not, it is refused, or given a limit on its registers."""
+        before, after = plain.kernels.get(name), gated.kernels.get(name)
+        losses = [text for text, where in gated.losses - plain.losses if not where or where in self._wanted[name]]
+        if (
+            not before
+            or not after
+            or replace(after, registers=before.registers, stack_bytes=before.stack_bytes) != before
+        ):
+            self._reasons[name] = "with gates, its parameters, shared memory or launch bounds change"
+        elif losses:
+            self._reasons[name] = f"with gates, {losses[0]}"
+        elif after.registers <= (limit := register_limit(self._warps_needed(name, before))):
+            return True
+        elif name in self._limits or ".maxnreg" in self._rewriter.kernels[name].directives:
+            self._reasons[name] = f"with gates it needs {after.registers} registers, and its launches allow {limit}"
+        else:
+            self._limits[name] = limit
+        return False
+
+    def _gate(self, plain: _Build) -> _Build:
+        """Each round limits or refuses a kernel, so there are few."""
+        while functions := self._functions():
+            try:
+                gated = self._build(self._rewriter.render(functions, self._limits).text)
+            except CompileError as error:
+                named = {
+                    name: own for name, own in self._wanted.items() if f"'{name}'" in str(error) and name in functions
+                }
+                self._refuse(named or self._wanted, f"with gates, it does not assemble: {_first_error(error)}")
+                continue
+            passed = [self._check(name, plain, gated) for name in self._wanted if name not in self._reasons]
+            if all(passed):
+                return gated
+        return plain
+
+    def run(self) -> Guarded:
+        rewriter = self._rewriter
+        plain = build = _Build(rewriter.module.text, b"", {}, set())
+        if obstacle := rewriter.obstacle():
+            self._refuse(self._wanted, obstacle)
+        for name in self._wanted:
+            if missing := rewriter.undefined_callees(name):
+                self._reasons.setdefault(name, f"it calls {min(missing)}, which is in another module")
+        try:
+            plain = self._build(rewriter.module.text)
+        except CompileError as error:
+            self._refuse(self._wanted, f"its PTX does not assemble as it is: {_first_error(error)}")
+        else:
+            build = self._gate(plain)
+        verdicts = dict.fromkeys(rewriter.kernels, Verdict("no_traffic"))
+        verdicts |= {name: Verdict("gated", sum(own.values())) for name, own in self._wanted.items()}
+        verdicts |= {name: Verdict("opaque", reason=reason) for name, reason in self._reasons.items()}
+        return Guarded(build.ptx, build.cubin, plain.cubin, verdicts)
+
+
+@cache
+def gate_version() -> str:
+    """Identify the gate and the rules that place it: it changes with any source file of this package."""
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources) + holds.GATE.encode()).hexdigest()[:12]
+
+
+def guard_ptx(ptx: str, source: str, target: Target, assembler: Assembler, shipped: Mapping[str, int]) -> Guarded:
+    """Gate ``ptx`` for ``target``. ``shipped`` has the registers of its kernels in the cubin that came with it, if any.
+
+    The result is cached by content, the gate's version and the assembler's.
+    """
+    key = json.dumps([gate_version(), assembler.version, str(target), sorted(shipped.items()), ptx])
+    path = cache_dir("guarded") / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        stored = json.loads(path.read_bytes())
+        verdicts = {name: Verdict(**fields) for name, fields in stored["verdicts"].items()}
+        return Guarded(
+            stored["ptx"], base64.b64decode(stored["cubin"]), base64.b64decode(stored["plain_cubin"]), verdicts
+        )
+    guarded = _Guard(Rewriter(ptx, source), target, assembler, shipped).run()
+    # A failure to assemble may be a time-out on a busy host.
+    if guarded.cubin and not any("not assemble" in (each.reason or "") for each in guarded.verdicts.values()):
+        content = {
+            "ptx": guarded.ptx,
+            **{name: base64.b64encode(getattr(guarded, name)).decode() for name in ("cubin", "plain_cubin")},
+            "verdicts": {name: asdict(verdict) for name, verdict in guarded.verdicts.items()},
+        }
+        write_whole(path, json.dumps(content).encode())
+    return guarded
