@@ -116,11 +116,13 @@ def test_a_wrong_compression_ends_the_run(cli, veth):
     assert "it fits `compr_method_prach: bfp, compr_bitwidth_prach: 12" in cli.finish(process, 2).stderr
 
 
-def test_ctrl_c_while_waiting_says_what_came(cli, veth):
-    process = listening(cli, veth[1], "--backend", "cpu", config="typical")
+@pytest.mark.parametrize("backend", ["cpu", "auto"])
+def test_ctrl_c_while_waiting_says_what_came(fake_cli, veth, backend):
+    fake_cli.write("gnb.yml", SPLIT_GNB % (False, True))
+    process = listening(fake_cli, veth[1], "--backend", backend, "--deadline-us", 10**6)
     os.killpg(process.pid, signal.SIGINT)
-    assert "before the first slot; no PRACH or SRS occasion came: " in cli.finish(process, 130).stderr
-    assert not (cli.folder / "record").exists()
+    assert "before the first slot; no PRACH or SRS occasion came: " in fake_cli.finish(process, 130).stderr
+    assert not (fake_cli.folder / "record").exists()
 
 
 @pytest.mark.parametrize("command", ["run", "emulate"])

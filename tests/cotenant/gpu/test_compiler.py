@@ -1,17 +1,22 @@
 """Every kernel compiles, and all rewritten PTX assembles. None of it needs a GPU."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from cotenant.controller.lanes import BRACKET_SOURCE
 from cotenant.errors import CompileError
 from cotenant.gpu import compiler
+from cotenant.hbm_guard.cubin import read_cubin
 from cotenant.synthetic.workload import SOURCE as SYNTHETIC_SOURCE
 from cotenant.tenants import engine, flooder, program
 from inline import kernels
+from inline.job import NUM_THREADS
 from inline.prach.job import KERNELS as PRACH_KERNELS
 from inline.srs.job import KERNELS as SRS_KERNELS
 from tests.support import ROOT
 
+ARCHS = (80, 86, 89, 90, 100, 120)
 ELF = b"\x7fELF"
 RADIO = [*PRACH_KERNELS.values(), *SRS_KERNELS.values()]
 PLAIN = [BRACKET_SOURCE, SYNTHETIC_SOURCE, kernels.DECOMPRESS_SOURCE, ROOT / "tests/cotenant/gc/probes.cu"]
@@ -24,20 +29,24 @@ def test_these_are_all_the_kernels():
 
 
 @pytest.mark.parametrize("spec", RADIO, ids=lambda spec: spec.name)
-@pytest.mark.parametrize("is_scattered", [False, True])
-def test_radio_kernels_compile(spec, is_scattered):
-    cubin = kernels.build(spec, 90, is_scattered=is_scattered)
-    assert cubin.startswith(ELF)
-    assert spec.name.encode() in cubin
+def test_radio_kernels_compile_for_every_card(spec):
+    builds = [(90, True), *((arch, False) for arch in ARCHS)]
+    with ThreadPoolExecutor(2) as threads:
+        cubins = threads.map(lambda build: kernels.build(spec, build[0], is_scattered=build[1]), builds)
+    for (arch, is_scattered), data in zip(builds, cubins, strict=True):
+        cubin = read_cubin(data, spec.name)
+        kernel = cubin.kernels[spec.name + "_scattered" * is_scattered]
+        assert (cubin.arch, kernel.max_threads) == (arch, NUM_THREADS)
+        assert kernel.shared_bytes + spec.shared_bytes <= 99 * 1024  # all that sm_86, 89 and 120 give a block
 
 
-@pytest.mark.parametrize("arch", [80, 90])
+@pytest.mark.parametrize("arch", ARCHS)
 @pytest.mark.parametrize("source", PLAIN, ids=lambda path: path.name)
 def test_other_kernels_compile(source, arch):
     assert compiler.compile_cubin(source, arch).startswith(ELF)
 
 
-@pytest.mark.parametrize("arch", [80, 90])
+@pytest.mark.parametrize("arch", ARCHS)
 @pytest.mark.parametrize("source", GATED, ids=lambda path: path.name)
 def test_cotenant_kernels_assemble_with_and_without_gates(source, arch):
     assert b"cotenant_holds" in program.build(source, arch, gated=True)
