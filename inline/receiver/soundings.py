@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from itertools import groupby
+from numbers import Integral
 from operator import itemgetter
 from pathlib import Path
 
@@ -58,6 +59,14 @@ class Sounding:
     freq_position: int = 0
     freq_shift: int | None = None
     sequence_id: int | None = None
+
+    def __post_init__(self) -> None:
+        for each in fields(self):
+            value = getattr(self, each.name)
+            if isinstance(value, Integral):
+                object.__setattr__(self, each.name, int(value))  # NumPy's are slow to look up in a range
+            elif value is not None or each.default is not None:
+                raise ValueError(f"{each.name} must be a whole number, got {value!r}")
 
 
 def to_request(sounding: Sounding, network: Network) -> Request:

@@ -102,6 +102,19 @@ def test_cells_override_the_common_block_and_repeat():
     assert "SRS is disabled in 1 of 3 cells" in found.notes[0]
 
 
+def test_two_tdd_patterns_follow_each_other():
+    second = "nof_ul_symbols: 4, pattern2: {dl_ul_tx_period: 5, nof_dl_slots: 2, nof_ul_slots: 3}}"
+    (cell,) = network(GNB.replace("nof_ul_symbols: 4}", second)).cells
+    assert letters(cell) == "DDDSUDDUUU"
+    assert {each.slot % 10 for each in cell.srs_resources} == {3, 4, 7, 8, 9}
+
+
+def test_an_empty_cell_is_ocudus_default_fdd_one():
+    (cell,) = network("cell_cfg: {}").cells
+    assert (cell.is_tdd, cell.scs_khz, cell.num_prbs, cell.num_rx, cell.prach.config_index) == (False, 15, 106, 1, 16)
+    assert (cell.link.ul_eaxcs, cell.link.prach_eaxcs, cell.link.ta4_max_us) == ((0,), (4,), 500)
+
+
 def test_the_threshold_margin_scales_the_threshold():
     text = GNB.replace("prach_frequency_start: 22", "detection_threshold_margin: 2, ports: [0, 1, 2, 3]")
     assert network(text).cells[0].prach_config.threshold == pytest.approx(2 * 0.081)

@@ -111,6 +111,13 @@ def test_a_bad_sounding_schedules_nothing(config, tmp_path):
         assert (uplink.summary()["srs"]["estimated"], uplink.summary()["prach"]["occasions"]) == (0, 3)
 
 
+def test_a_sounding_takes_whole_numbers_of_any_type():
+    assert type(Sounding(frame=np.int64(4), slot=3, symbol=13, rnti=1).frame) is int
+    for frame in (1.5, "4", None):
+        with pytest.raises(ValueError, match="frame must be a whole number"):
+            Sounding(frame=frame, slot=3, symbol=13, rnti=1)
+
+
 def test_the_manuals_example_runs(cli):
     command, script = re.findall(r"```(?:sh|python)\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
     cli(*command.split()[1:])
