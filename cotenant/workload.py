@@ -16,11 +16,8 @@ from numpy.typing import NDArray
 if TYPE_CHECKING:
     from cotenant.gpu.device import Gpu, Stream
 
-SLOT_HEADER = Path(__file__).parent / "slot.cuh"
-"""The CUDA header that declares ``Slot``, the first argument of a workload's kernels."""
-
 SLOT_DTYPE = np.dtype({"names": ["results", "holds"], "formats": ["<u8", "<u8"], "offsets": [0, 8], "itemsize": 48})
-"""``Slot`` as far as Python fills it in. The descriptor follows it."""
+"""``Slot`` of `slot.cuh`, as far as Python fills it in. The descriptor follows it."""
 
 
 @dataclass(frozen=True, slots=True)
