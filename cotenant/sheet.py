@@ -3,7 +3,7 @@
 import csv
 import difflib
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import chain, islice
@@ -59,7 +59,7 @@ class Row:
             self.fail(f"{column} must be {meaning}, got {text[:40]!r}")
         return Decimal(digits.replace(",", ".")) / (100 if text.endswith("%") else 1)
 
-    def whole(self, column: str, choices: Collection[int] = range(10**18)) -> int:
+    def whole(self, column: str, below: int = 10**18) -> int:
         text = self.fields[column]
         # Three digits behind a separator are a group of thousands: a whole number is never so precise.
         if (grouped := _GROUPED.fullmatch(text)) and not (grouped[2] or "").strip("0"):
@@ -69,11 +69,8 @@ class Row:
             text = format(number, "f") if int(number.as_tuple().exponent) <= 0 else ""
         digits = _WHOLE.fullmatch(text)
         value = -1 if digits is None else int(digits[1]) if digits[1] else int(digits[2], 16)
-        if value not in choices:
-            wanted = f"one of {', '.join(map(str, choices))}" if not isinstance(choices, range) else "a whole number"
-            if isinstance(choices, range) and len(choices) < 10**9:
-                wanted += f" from {choices[0]} to {choices[-1]}"
-            self.fail(f"{column} must be {wanted}, got {self.fields[column][:40]!r}")
+        if not 0 <= value < below:
+            self.fail(f"{column} must be a whole number, got {self.fields[column][:40]!r}")
         return value
 
 

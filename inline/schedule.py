@@ -1,6 +1,5 @@
 """Which of the prepared jobs each slot runs, as the cells' UEs come and go."""
 
-import math
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -47,11 +46,10 @@ class Schedule:
         self, network: Network, table: JobTable, sent: Sequence[tuple[list[SentPrach], list[SentSrs]]]
     ) -> None:
         self._network, self._num_groups = network, len(table.groups) + len(table.cpu_groups)
-        cells = network.cells
-        self._period = math.lcm(*(each for cell in cells for each in (cell.prach_period_slots, cell.srs_period_slots)))
+        self._period = network.period_slots
         self._occasions: list[list[_Occasion]] = [[] for _ in range(self._period)]
         self._soundings: list[list[_Soundings]] = [[] for _ in range(self._period)]
-        for number, (cell, (prach, srs)) in enumerate(zip(cells, sent, strict=True)):
+        for number, (cell, (prach, srs)) in enumerate(zip(network.cells, sent, strict=True)):
             occasion = _Occasion(number, table.places[prach[0].job][0], [[] for _ in range(MAX_ATTACHES + 1)])
             for variant, num_attaches in zip(prach, PRACH_VARIANTS, strict=True):
                 occasion.variants[num_attaches].append(table.places[variant.job][1])

@@ -74,7 +74,7 @@ class Transmitter:
         self._sequence_ids: Counter[tuple[int, int]] = Counter()
         self._rng = np.random.default_rng([seed, 2])
         self._slot_ns = round(1000 * network.cells[0].slot_us)
-        self._first_slot = first_frame * 10 * network.cells[0].slots_per_subframe
+        self._first_slot = first_frame * network.cells[0].slots_per_frame
         self.tally: Counter[str] = Counter()
 
     def _split(self, cell: Cell, rows: Rows, symbols: range, filter_index: int) -> list[_Packet]:

@@ -48,7 +48,7 @@ class RadioWorkload(Workload):
         self, text: str, name: str, num_cells: int | None, loads: Sequence[Load], seed: int, obeys_config: bool = False
     ) -> None:
         network = read_network(scenarios.parse(text, name), num_cells)
-        self._network = network = network if obeys_config else network.moved(to_gpu=True)
+        self._network = network = network if obeys_config else network.all_on_gpu()
         self._aside: Aside | None = None
         self._loads, self._seed = [Load(*each) for each in loads] or [built_in_load(seed)], seed
         self._num_copies = 1

@@ -55,8 +55,7 @@ def _cell(cell: Cell) -> dict[str, Any]:
     }
 
 
-def _config(name: str) -> dict[str, Any]:
-    scenario = scenarios.load(name)
+def _config(scenario: scenarios.Scenario) -> dict[str, Any]:
     if scenario.kind == "synthetic":
         return {"kind": "synthetic", "load": asdict(read_options(scenario, None)), "cells": [], "notes": []}
     network = read_network(scenario, None)
@@ -156,13 +155,12 @@ def show(
     if iq_width or method or is_dynamic:
         is_bfp = method == "bfp" if method else iq_width != 16
         given = Setting(iq_width or (9 if is_bfp else 16), is_bfp, is_dynamic)
-    is_config = (
-        name in scenarios.shipped() or not path.exists() or {".yml", ".yaml"} & set(map(str.lower, path.suffixes))
-    )
-    if given or (name not in scenarios.shipped() and _is_capture(path)):
+    is_shipped = name in scenarios.shipped()
+    is_config = is_shipped or not path.exists() or {".yml", ".yaml"} & set(map(str.lower, path.suffixes))
+    if given or (not is_shipped and _is_capture(path)):
         _capture(path, given, as_json=as_json)
         return
-    if name not in scenarios.shipped() and path.is_file() and (arch or is_gpu_binary(_head(path))):
+    if not is_shipped and path.is_file() and (arch or is_gpu_binary(_head(path))):
         report = {"kind": "binary", **guarding.examine(path, arch)[1]}
         if as_json:
             print(json.dumps(report))
@@ -170,13 +168,13 @@ def show(
             setup.console().print(guarding.render(report, with_kernels=True), soft_wrap=True)
         return
     try:
-        found = _config(name) if is_config else _trace(path)
+        found = _config(scenarios.load(name)) if is_config else _trace(path)
     except NoHeaderError as not_trace:
         try:
-            scenarios.load(name)
+            scenario = scenarios.load(name)
         except InputError as not_config:
             raise InputError(f"{not_trace}. Nor is it a capture, GPU code, or a config ({not_config})") from None
-        found = _config(name)
+        found = _config(scenario)
     if as_json:
         print(json.dumps(found))
     else:

@@ -45,7 +45,7 @@ def replay(
     first = list(islice(frames, 1))  # so that a bad file is named before any work starts
     if schedule and schedule.is_file():
         deque(read_schedule(schedule, network), 0)
-    network = network.moved(to_gpu=True) if backend == Backend.GPU else network
+    network = network.all_on_gpu() if backend == Backend.GPU else network
     wants_gpu = network.uses_gpu or (schedule and any(cell.srs_on_gpu for cell in network.cells))
     gpu = setup.choose_gpu(backend) if wants_gpu else None
 
@@ -64,10 +64,10 @@ def replay(
                 stream.write(result.lines().encode())
         radio.discard_schedule()
         summary = {"backend": "gpu" if gpu else "cpu", "gpu": gpu and gpu.name, **radio.summary()}
-        warnings = [source.warning, *radio.warnings(str(capture))]
-    summary |= {"interrupted": interrupt.is_set(), "warnings": list(filter(None, warnings))}
+        warnings = list(filter(None, [source.warning, *radio.warnings(str(capture))]))
+    summary |= {"interrupted": interrupt.is_set(), "warnings": warnings}
 
-    for warning in filter(None, warnings):
+    for warning in warnings:
         setup.tell(f"cotenant: warning: {warning}")
     if as_json:
         print(json.dumps(summary))

@@ -31,7 +31,7 @@ def accesses_global(name: str) -> bool:
     """Whether an instruction of this name can reach global memory. A generic address might."""
     opcode, modifiers = parts(name)
     if opcode in _ADDRESSED or (opcode == "wmma" and modifiers & {"load", "store"}):
-        return not modifiers & _OTHER_SPACES and "tensormap" not in modifiers and not modifiers >= {"st", "async"}
+        return not modifiers & _OTHER_SPACES and "tensormap" not in modifiers
     return "global" in modifiers if opcode == "cp" else opcode in _OPAQUE_MEMORY
 
 

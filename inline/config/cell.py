@@ -108,6 +108,10 @@ class Cell:
         return self.scs_khz // 15
 
     @property
+    def slots_per_frame(self) -> int:
+        return 10 * self.slots_per_subframe
+
+    @property
     def slot_us(self) -> float:
         return 1000 / self.slots_per_subframe
 
@@ -150,7 +154,7 @@ class Cell:
 
     @property
     def prach_period_slots(self) -> int:
-        return int(self._prach_row["x"]) * 10 * self.slots_per_subframe
+        return int(self._prach_row["x"]) * self.slots_per_frame
 
     @cached_property
     def prach_occasions(self) -> list[range]:

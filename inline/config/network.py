@@ -1,5 +1,6 @@
 """All the cells of a run, with the UEs that they serve."""
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -47,9 +48,14 @@ class Network:
     def is_promiscuous(self) -> bool:
         return any(cell.link.is_promiscuous for cell in self.cells)
 
-    def moved(self, *, to_gpu: bool) -> "Network":
-        """Return it with every channel on one back end, whatever the config chose."""
-        return replace(self, cells=[replace(cell, prach_on_gpu=to_gpu, srs_on_gpu=to_gpu) for cell in self.cells])
+    @property
+    def period_slots(self) -> int:
+        """After so many slots, the PRACH and SRS of all cells repeat."""
+        return math.lcm(*(each for cell in self.cells for each in (cell.prach_period_slots, cell.srs_period_slots)))
+
+    def all_on_gpu(self) -> "Network":
+        """Return it with every channel on the GPU, whatever the config chose."""
+        return replace(self, cells=[replace(cell, prach_on_gpu=True, srs_on_gpu=True) for cell in self.cells])
 
 
 @contextmanager

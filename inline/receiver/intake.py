@@ -11,6 +11,7 @@ from inline import _native
 from inline.config.network import Network
 from inline.cpu_worker import CpuWorker, Task
 from inline.fronthaul.bfp import WireRow
+from inline.fronthaul.uplane import NUM_FRAME_IDS
 from inline.receiver import diagnosis
 from inline.receiver.backlog import Backlog
 from inline.receiver.layout import check_size, make_layout
@@ -56,7 +57,7 @@ class Intake:
         self.planner = Planner(network, has_gpu=has_gpu, kinds=kinds)
         periodic = [self.planner.plan(each) for each in periodic_requests(network, with_srs=with_periodic_srs)]
         self.layout = make_layout(network, periodic, depth, len(kinds), takes_schedule=takes_schedule)
-        self._wrap = 2560 * network.cells[0].slots_per_subframe
+        self._wrap = NUM_FRAME_IDS * network.cells[0].slots_per_frame
         self.tally: Counter[str] = Counter()
         self.worker: CpuWorker[tuple[Result, np.dtype[Any]]] | None = None
 

@@ -1,6 +1,5 @@
 """What the receiver is to expect in a slot: its occasions, and the jobs that read them."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -57,10 +56,8 @@ class Schedule(NamedTuple):
 
 def periodic_requests(network: Network, *, with_srs: bool) -> list[list[Request]]:
     """Return what the config makes due in each slot of its period."""
-    cells = network.cells
-    period = math.lcm(*(each for cell in cells for each in (cell.prach_period_slots, cell.srs_period_slots)))
-    slots: list[list[Request]] = [[] for _ in range(period)]
-    for number, (cell, ues) in enumerate(zip(cells, network.ues, strict=True)):
+    slots: list[list[Request]] = [[] for _ in range(network.period_slots)]
+    for number, (cell, ues) in enumerate(zip(network.cells, network.ues, strict=True)):
         for first, occasions in cell.prach_occasions_by_slot.items():
             for requests in slots[first :: cell.prach_period_slots]:
                 requests += [

@@ -102,7 +102,7 @@ class Result:
     def _common(self) -> dict[str, Any]:
         cell = self.cell
         first = self.slot - (0 if self.rntis else cell.prach_slots_later)
-        frame, slot = divmod(first, 10 * cell.slots_per_subframe)
+        frame, slot = divmod(first, cell.slots_per_frame)
         where = {"cell": self.number, "pci": cell.pci, "frame": frame % NUM_FRAME_IDS, "slot": slot}
         how = {"status": self.status, "backend": self.backend, "fallback": self.fallback}
         return where | {"symbol": self.symbol, "time_s": first * cell.slot_us / 1e6} | how

@@ -74,7 +74,7 @@ def to_request(sounding: Sounding, network: Network) -> Request:
     require("cell", sounding.cell, range(len(network.cells)))
     cell = network.cells[sounding.cell]
     require("frame", sounding.frame, range(1 << 32))
-    require("slot", sounding.slot, range(10 * cell.slots_per_subframe))
+    require("slot", sounding.slot, range(cell.slots_per_frame))
     require("rnti", sounding.rnti, range(1, 1 << 16))
     plan = cell.srs
 
@@ -99,7 +99,7 @@ def to_request(sounding: Sounding, network: Network) -> Request:
     require("symbol", sounding.symbol, range(SYMBOLS_PER_SLOT - config.num_symbols + 1))
     if config.prbs.stop > cell.num_prbs:
         raise ValueError(f"PRBs {config.prbs[0]} to {config.prbs[-1]} do not fit a carrier of {cell.num_prbs}")
-    if not cell.is_uplink(sounding.frame * 10 * cell.slots_per_subframe + sounding.slot, sounding.symbol):
+    if not cell.is_uplink(sounding.frame * cell.slots_per_frame + sounding.slot, sounding.symbol):
         raise ValueError(f"symbol {sounding.symbol} of slot {sounding.slot} is not uplink in the TDD pattern")
     return Request(sounding.cell, config, sounding.symbol, sounding.symbol + config.num_symbols, sounding.rnti)
 
@@ -140,7 +140,7 @@ def _requests(path: Path, network: Network) -> Iterator[tuple[int, int, Request,
 
 def read_schedule(path: Path, network: Network) -> Iterator[tuple[int, list[Request]]]:
     """Stream the slots that have soundings, in order, numbered from frame 0 of the first row's wrap."""
-    per_frame, is_empty = 10 * network.cells[0].slots_per_subframe, True
+    per_frame, is_empty = network.cells[0].slots_per_frame, True
     for frame, rows in groupby(_requests(path, network), itemgetter(0)):
         slots: dict[int, list[Request]] = {}
         counts: dict[tuple[int, int], int] = {}

@@ -64,7 +64,7 @@ class Uplink:
         network = read_network(scenario.load(os.fspath(config)), None)
         if backend == "gpu":
             find_gpu()
-            network = network.moved(to_gpu=True)
+            network = network.all_on_gpu()
         wants_gpu = backend != "cpu" and any(cell.prach_on_gpu or cell.srs_on_gpu for cell in network.cells)
         use_gpu = wants_gpu and _has_gpu()
         self._network = network
@@ -94,7 +94,7 @@ class Uplink:
 
         Raises a `ValueError`, and schedules none, if a cell cannot have one of them.
         """
-        per_frame = 10 * self._network.cells[0].slots_per_subframe
+        per_frame = self._network.cells[0].slots_per_frame
         requests = [(each.frame * per_frame + each.slot, to_request(each, self._network)) for each in soundings]
         self._replay.intake.backlog.add(requests)
 

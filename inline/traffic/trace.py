@@ -63,7 +63,7 @@ def to_loads(sizes: Sequence[float]) -> list[float]:
 
 
 def _packet(row: Row) -> _Transfer:
-    time_s, length = row.number("Time", "a number of seconds", is_signed=True), row.whole("Length", range(10**9))
+    time_s, length = row.number("Time", "a number of seconds", is_signed=True), row.whole("Length", below=10**9)
     if not row.fields["Source"]:
         row.fail("Source is empty, so the packet has no direction")
     return _Transfer(time_s, length if row.fields["Source"] == PHONE else 0)
