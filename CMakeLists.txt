@@ -15,3 +15,21 @@ foreach(package cotenant inline)
   target_link_libraries(_${package}_native PRIVATE ${CMAKE_DL_LIBS})
   install(TARGETS _${package}_native LIBRARY DESTINATION ${package})
 endforeach()
+
+# The shim takes the driver's declarations from a wheel. It is preloaded into other people's programs, so it brings
+# its own C++ library and exports only its hooks.
+execute_process(
+  COMMAND ${Python_EXECUTABLE} -c "import nvidia.cu13; print(*nvidia.cu13.__path__, sep=';', end='')"
+  OUTPUT_VARIABLE cuda_wheels)
+find_path(CUDA_HEADERS cuda.h PATHS ${cuda_wheels} PATH_SUFFIXES include NO_DEFAULT_PATH REQUIRED)
+find_package(Threads REQUIRED)
+file(GLOB sources cotenant/shim/*.cpp)
+add_library(shim MODULE ${sources})
+set_target_properties(shim PROPERTIES CXX_VISIBILITY_PRESET hidden)
+target_include_directories(shim PRIVATE ${PROJECT_SOURCE_DIR})
+target_include_directories(shim SYSTEM PRIVATE ${CUDA_HEADERS})
+target_compile_options(shim PRIVATE -Wall -Wextra -O2)
+target_link_libraries(shim PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
+target_link_options(shim PRIVATE -static-libstdc++ -static-libgcc
+                    -Wl,--version-script=${PROJECT_SOURCE_DIR}/cotenant/shim/exports.map)
+install(TARGETS shim LIBRARY DESTINATION cotenant)

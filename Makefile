@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile
-NATIVE := CMakeLists.txt $(wildcard */native/*)
+NATIVE := CMakeLists.txt $(wildcard */native/* cotenant/shim/*)
 
 .PHONY: run test lint
 

@@ -13,7 +13,8 @@ class Mode(StrEnum):
 
 
 class Program(StrEnum):
-    """The built-in co-tenants."""
+    """The built-in co-tenants. With none, the GPU's rest is for the commands that join."""
 
     ENGINE = "engine"
     FLOODER = "flooder"
+    NONE = "none"

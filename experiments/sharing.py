@@ -51,7 +51,7 @@ class Bench:
 
 
 @contextmanager
-def _bench(scenario: str, work_slots: int) -> Iterator[Bench]:
+def open_bench(scenario: str, work_slots: int) -> Iterator[Bench]:
     job = setup.read_job(scenario)
     with (
         setup.interruptible() as interrupt,
@@ -63,7 +63,7 @@ def _bench(scenario: str, work_slots: int) -> Iterator[Bench]:
 
 def memory(work_slots: int) -> Figures:
     """``memory`` beside the flooder, in each mode."""
-    with _bench("memory", work_slots) as bench:
+    with open_bench("memory", work_slots) as bench:
         flooder = measure_baseline(bench.supervisor, Program.FLOODER)
         side = replace(bench, work_slots=min(work_slots, SIDE_WORK_SLOTS))
         return {
@@ -76,7 +76,7 @@ def memory(work_slots: int) -> Figures:
 
 def bursty(work_slots: int) -> Figures:
     """``bursty`` beside the engine: following the load, and on the tier that the sizer gives the peak."""
-    with _bench("bursty", work_slots) as bench:
+    with open_bench("bursty", work_slots) as bench:
         engine = measure_baseline(bench.supervisor, Program.ENGINE)
         following = bench.run(Mode.FULL, engine)
         return {"full": following, "static": bench.run(Mode.FULL, engine, max(map(int, following["tiers"])))}
@@ -84,7 +84,7 @@ def bursty(work_slots: int) -> Figures:
 
 def switch(work_slots: int) -> Figures:
     """The host's time to read the claim, rebind and launch: when the tier has just changed, and when not."""
-    with _bench("typical", work_slots) as bench:
+    with open_bench("typical", work_slots) as bench:
         supervisor, batches = bench.supervisor, []
         count = min(work_slots, 10_000) // 2
         tiers = np.random.default_rng(0).choice(supervisor.tiers, count).tolist()

@@ -7,7 +7,10 @@ from hypothesis import settings
 from cotenant.errors import UnavailableError
 from cotenant.gpu.device import Gpu
 from cotenant.gpu.driver import find_gpu
-from tests.support import DATA, ROOT, Cli
+from cotenant.hbm_guard import holds
+from tests.support import DATA, ROOT, Cli, cuda_headers
+
+pytest_plugins = ["tests.hosts"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -63,6 +66,16 @@ def fake_driver(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def lazy_driver(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("lazy_driver")
+    flags = "-std=c++17 -shared -fPIC -pthread -Wl,-soname,libcuda.so.1,-Bsymbolic"
+    table = (f"-D{name}={getattr(holds, name)}" for name in ("HOLD_RING", "HOLD_HEADER_BYTES", "MAX_WAIT_NS"))
+    files = (f"-I{ROOT}", f"-I{cuda_headers()}", ROOT / "tests/fake_driver/lazy.cpp", "-o", folder / "libcuda.so.1")
+    subprocess.run(["g++", *flags.split(), *table, *files, "-ldl"], check=True)
+    return folder
+
+
 @pytest.fixture
 def fake_cli(tmp_path, fake_driver):
     """The command line on the fake card, with no profile and no MPS daemon."""
@@ -75,6 +88,7 @@ def fake_cli(tmp_path, fake_driver):
         LD_LIBRARY_PATH=str(fake_driver),
         PATH=f"{ROOT / 'tests/fake_driver'}:{os.environ['PATH']}",
         CUDA_MPS_PIPE_DIRECTORY=str(tmp_path / "mps"),
+        XDG_RUNTIME_DIR=str(tmp_path),
         FAKE_CUDA_LOG=str(tmp_path / "driver.log"),
         COTENANT_CACHE_DIR=str(cache),
     )

@@ -23,6 +23,14 @@ ru_ofh:
 """
 
 
+def cuda_headers():
+    import nvidia.cu13
+
+    return next(
+        path for folder in nvidia.cu13.__path__ if (path := Path(folder, "include")).joinpath("cuda.h").exists()
+    )
+
+
 class Cli:
     """Runs the command line as a user does, in `folder`."""
 

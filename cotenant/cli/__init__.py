@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from cotenant.cli import calibrate, emulate, guard, inspect, replay, run, verify
+from cotenant.cli import calibrate, emulate, execute, guard, inspect, replay, run, verify
 from cotenant.errors import CotenantError
 
 __all__: list[str] = []
@@ -17,6 +17,7 @@ _app = typer.Typer(
     rich_markup_mode=None,
 )
 _app.command()(run.run)
+_app.command("exec", context_settings={"allow_interspersed_args": False})(execute.execute)
 _app.command()(calibrate.calibrate)
 _app.command()(emulate.emulate)
 _app.command()(replay.replay)
@@ -26,8 +27,12 @@ _app.command()(verify.verify)
 
 
 def main() -> None:
+    arguments, command = sys.argv[1:], None
+    # The parser would take the command's first word for the scenario.
+    if arguments[:1] == ["run"] and "--" in arguments:
+        arguments, command = arguments[: arguments.index("--")], arguments[arguments.index("--") + 1 :]
     try:
-        _app(prog_name="cotenant")
+        _app(arguments, prog_name="cotenant", obj=command)
     except CotenantError as error:
         print(f"cotenant: {error}", file=sys.stderr)
         sys.exit(error.exit_status)

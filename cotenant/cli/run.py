@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from cotenant.cli import guests
 from cotenant.cli.options import (
     Backend,
     BackendOption,
@@ -24,6 +25,7 @@ from cotenant.modes import Mode, Program
 
 
 def run(
+    context: typer.Context,
     scenario: ScenarioArgument = "typical",
     traffic: TrafficOption = None,
     interface: Annotated[
@@ -40,22 +42,31 @@ def run(
     work_slots: WorkSlotsOption = None,
     seconds: Annotated[
         float | None,
-        typer.Option(help="Stop after this much radio time. [default: 10; 0.1 on the CPU; no end on an interface]"),
+        typer.Option(
+            help="Stop after this much radio time. [default: 10; 0.1 on the CPU; no end with a command or an interface]"
+        ),
     ] = None,
     cells: CellsOption = None,
     deadline_us: DeadlineOption = None,
     tier: Annotated[int | None, typer.Option(help="Give the radio this many SMs in every slot.")] = None,
     seed: SeedOption = 0,
     out: Annotated[Path | None, typer.Option(help="The folder for the run record. [default: runs/<time>]")] = None,
+    baseline: Annotated[bool, typer.Option("--baseline", help="Then run the command alone, to compare.")] = False,
+    load: guests.LoadOption = None,
+    load_seconds: guests.LoadSecondsOption = None,
+    throughput_pattern: guests.PatternOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Run the radio beside a co-tenant, and check its deadline."""
+    """Run the radio beside a co-tenant, and check its deadline.
+
+    The co-tenant is the command after --, or else a built-in one.
+    """
     from cotenant.cli import running, setup
     from cotenant.report.terminal import render_summary
 
-    request = running.Request(
-        mode, backend, cotenant, setup.Span(slots, work_slots, seconds), tier, out, interface, ring_depth
-    )
+    command = guests.read_options(context.obj, load, load_seconds, throughput_pattern, is_quiet=as_json)
+    span = setup.Span(slots, work_slots, seconds)
+    request = running.Request(mode, backend, cotenant, span, tier, out, interface, ring_depth, command, baseline)
     if interface is not None and traffic:
         raise InputError("--traffic cannot go with --interface, whose packets are the traffic")
     job = setup.read_job(scenario, traffic or [], cells, deadline_us, seed)

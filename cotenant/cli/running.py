@@ -13,9 +13,10 @@ from rich.live import Live
 
 from cotenant.cli import setup
 from cotenant.cli.options import Backend
+from cotenant.controller.door import Door
 from cotenant.controller.offline import run_offline
 from cotenant.controller.policy import Policy
-from cotenant.controller.run import check_tier, measure_baseline, run_timed
+from cotenant.controller.run import add_baseline, check_tier, measure_baseline, run_command, run_timed
 from cotenant.controller.slots import Length, Records
 from cotenant.controller.supervisor import Outcome, Supervisor
 from cotenant.errors import InputError, Interrupted
@@ -24,6 +25,8 @@ from cotenant.modes import Mode, Program
 from cotenant.report.record import RunRecord
 from cotenant.report.statistics import Statistics
 from cotenant.report.terminal import LiveView
+from cotenant.sizer.model import LatencyModel
+from cotenant.tenants.guest import GuestOptions
 from inline.config.network import Network
 from inline.fronthaul.interface import Interface
 from inline.receiver import live
@@ -47,12 +50,20 @@ class Request:
     out: Path | None
     interface: str | None
     ring_depth: int
+    command: GuestOptions | None = None
+    wants_baseline: bool = False
 
     def __post_init__(self) -> None:
         setup.require_depth(self.ring_depth)
         setup.require_range("--tier", self.tier, 1, 1024)
         if self.tier and self.mode == Mode.UNPROTECTED:
             raise InputError("--tier cannot go with --mode unprotected, which has no partition")
+        if self.command and self.cotenant:
+            raise InputError("--cotenant cannot go with a command, which is the co-tenant")
+        if self.command and self.mode == Mode.RADIO_ONLY:
+            raise InputError("a command cannot go with --mode radio-only, which has no co-tenant")
+        if self.command and self.backend == Backend.CPU:
+            raise InputError("a command cannot go with --backend cpu, which shares no GPU")
 
 
 class _Run:
@@ -105,18 +116,26 @@ class _Run:
         with supervisor:
             check_tier(supervisor, policy)
             model = setup.calibrated_profile(supervisor, policy.deadline_us).model(supervisor.kinds)
+            outcome = self._share(supervisor, policy, model, program)
+        if request.command and request.wants_baseline and not interrupt.is_set():
+            setup.tell("Running the command alone, for its baseline.")
+            return add_baseline(outcome, request.command, interrupt)
+        return outcome
+
+    def _share(self, supervisor: Supervisor, policy: Policy, model: LatencyModel, program: Program) -> Outcome:
+        command, length, is_alone = self._request.command, self._length, policy.mode == Mode.RADIO_ONLY
+        baseline = None
+        if not (command or is_alone or program == Program.NONE):
             with self._live(f"Measuring the {program} alone..."):
-                baseline = None if policy.mode == Mode.RADIO_ONLY else measure_baseline(supervisor, program)
-                self._view.stage = "Starting..."
-                return run_timed(
-                    supervisor,
-                    policy,
-                    model,
-                    self._length,
-                    baseline,
-                    self._on_slots,
-                    self._view.show_cotenant,
-                )
+                baseline = measure_baseline(supervisor, program)
+        admission = supervisor.admission(policy, model)
+        with closing(Door(admission, "its mode is radio-only" if is_alone else None)) as door:
+            if not door.is_open:
+                setup.tell("Another host of yours is running, and `cotenant exec` joins that one.")
+            if command:  # whose output has the terminal
+                return run_command(supervisor, policy, model, length, command, admission, self._on_slots)
+            with self._live("Starting..."):
+                return run_timed(supervisor, policy, model, length, baseline, self._on_slots, self._view.show_cotenant)
 
 
 def _choose_gpu(job: setup.Job, request: Request) -> GpuInfo | None:
@@ -130,6 +149,8 @@ def _choose_gpu(job: setup.Job, request: Request) -> GpuInfo | None:
     if request.interface is not None:  # what is wrong with either is told before the long preparation
         Interface(request.interface).close()
         Intake(job.network, request.ring_depth, has_gpu=False)
+    if request.command:
+        return setup.require_gpu("a command as the co-tenant")
     if request.backend == Backend.AUTO and not job.network.uses_gpu:
         setup.tell(f"Using the CPU, because prach_rx_to_gpu and srs_rx_to_gpu leave no channel of {name} on the GPU.")
         return None
@@ -166,13 +187,15 @@ def execute(job: setup.Job, request: Request, inputs: dict[str, Any]) -> dict[st
         _backend_notes(job.network) if gpu and job.network and request.backend == Backend.AUTO else []
     )
     policy = Policy(request.mode, scenario.deadline_us, scenario.lookahead_slots, request.tier, scenario.always_hold)
-    length = request.span.length(job.slot_us, None if is_live else _GPU_SECONDS if gpu else _CPU_SECONDS)
+    is_endless = is_live or request.command is not None
+    length = request.span.length(job.slot_us, None if is_endless else _GPU_SECONDS if gpu else _CPU_SECONDS)
     settings = {
         "started": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
         "scenario": scenario.name,
         "cells": job.num_cells,
         "slot_us": job.slot_us,
         "interface": request.interface,
+        "command": request.command and list(request.command.arguments),
         **inputs,
         **asdict(policy),
         **asdict(length),

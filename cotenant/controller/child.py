@@ -1,4 +1,4 @@
-"""The supervisor's handle on the radio's process or the co-tenant's."""
+"""A handle on a process of our own: the radio, a built-in co-tenant, or a helper."""
 
 import os
 import socket
@@ -14,8 +14,7 @@ from cotenant.errors import CotenantError
 REPLY_TIMEOUT_S = 300.0
 DRAIN_TIMEOUT_S = 45.0
 
-# Without more connections, streams of different partitions share a hardware queue and wait for each other.
-_ENVIRONMENT = {"CUDA_DEVICE_MAX_CONNECTIONS": "32", "OPENBLAS_NUM_THREADS": "1"}
+_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1"}
 
 
 class Child:

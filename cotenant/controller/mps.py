@@ -14,7 +14,7 @@ _TIMEOUT_S = 30
 
 
 class Mps:
-    """The running daemon if there is one; otherwise a private one, which `close` ends.
+    """The running daemon if there is one; otherwise a private one, which `close` ends. ``pipes`` names one that runs.
 
     Attributes
     ----------
@@ -22,7 +22,7 @@ class Mps:
         The whole environment for a client of the card ``gpu_uuid``.
     """
 
-    def __init__(self, gpu_uuid: str) -> None:
+    def __init__(self, gpu_uuid: str, pipes: str | None = None) -> None:
         program = shutil.which(CONTROL)
         if program is None:
             raise UnavailableError(f"{CONTROL} is not on PATH; it comes with the NVIDIA driver's compute utilities")
@@ -30,10 +30,17 @@ class Mps:
         self._folder: Path | None = None
         # MPS renumbers the cards, so only the UUID means the same to the daemon and its clients.
         self.environment = {**os.environ, "CUDA_VISIBLE_DEVICES": gpu_uuid}
+        # Without more connections, streams of different partitions share a hardware queue and wait for each other.
+        self.environment["CUDA_DEVICE_MAX_CONNECTIONS"] = "32"
         self.environment.pop("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", None)  # it would shrink every partition
-        pipes = Path(os.environ.get("CUDA_MPS_PIPE_DIRECTORY", _DEFAULT_PIPES))
-        if not ((pipes / "control").exists() and self._command("get_server_list") is not None):
+        if pipes:
+            self.environment["CUDA_MPS_PIPE_DIRECTORY"] = pipes
+        elif not (Path(self.pipes, "control").exists() and self._command("get_server_list") is not None):
             self._start()
+
+    @property
+    def pipes(self) -> str:
+        return self.environment.get("CUDA_MPS_PIPE_DIRECTORY", _DEFAULT_PIPES)
 
     def _start(self) -> None:
         self._folder = Path(tempfile.mkdtemp(prefix="cotenant-mps-"))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from cotenant.modes import Mode
@@ -19,6 +19,27 @@ MAX_LOOKAHEAD_SLOTS = 16
 _GOVERNED_SLOWDOWN = 0.12
 _THROTTLED_SLOWDOWN = 1.0
 _KEPT_WHEN_GOVERNED = 0.85
+_WINDOW_MARGIN_US, _MIN_WINDOW_US = 20, 20
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    """What a run asks of a co-tenant that is someone else's program.
+
+    Attributes
+    ----------
+    tiers : list of int
+        The few that the radio plans on, in rising order. With none, there is no partition.
+    unheld_tier : int
+        What the radio needs while the program runs a kernel that cannot honour holds.
+    window_us : float
+        The least time between two holds; 0 if none is planned.
+    """
+
+    tiers: list[int]
+    unheld_tier: int
+    window_us: float
+    is_gated: bool
 
 
 class Plan(NamedTuple):
@@ -75,3 +96,18 @@ class Policy:
         if governed.cost(worst, usual, _KEPT_WHEN_GOVERNED) < throttled.cost(worst, usual):
             return Plan(governed, True)
         return Plan(throttled, False)
+
+    def terms(self, sizer: Sizer, workload: Workload, tiers: Sequence[int]) -> Terms:
+        if self.mode == Mode.UNPROTECTED:
+            return Terms([], 0, 0, False)
+        worst = workload.worst_counts
+        choices = {counts: sizer.choose(counts) for counts in (worst, *workload.usual_counts())}
+        chosen = sorted({sizer.tiers[0], *(choice.tier for choice in choices.values())})
+        held_us = [sizer.critical.median_us(counts, choice.tier) for counts, choice in choices.items() if choice.hold]
+        larger = [tier for tier in tiers if tier >= chosen[-1]] if not self.tier else chosen
+        return Terms(
+            tiers=sorted({chosen[0], chosen[len(chosen) // 2], chosen[-1]}),
+            unheld_tier=replace(sizer, tiers=larger, holds=[False]).choose(worst).tier,
+            window_us=max(workload.slot_us - max(held_us) - _WINDOW_MARGIN_US, _MIN_WINDOW_US) if held_us else 0,
+            is_gated=self.mode == Mode.FULL,
+        )

@@ -16,7 +16,7 @@ from cotenant import _native
 from cotenant.controller.channel import Channel, Message, serve
 from cotenant.controller.governor import Governor
 from cotenant.controller.lanes import MAX_NOTICE_SLOTS, START_IN_NS, Lanes, Report, Step
-from cotenant.controller.policy import DEFAULT_LOOKAHEAD_SLOTS, Policy
+from cotenant.controller.policy import DEFAULT_LOOKAHEAD_SLOTS, Plan, Policy
 from cotenant.controller.slots import RECORD_DTYPE, Countdown, Length, Records
 from cotenant.controller.timetable import Timetable, TimetableFiles
 from cotenant.gpu.compiler import build_id
@@ -64,10 +64,11 @@ class _Radio:
             period_us = request["period_us"]
             pace = _pace(period_us, period_us / 2, DEFAULT_LOOKAHEAD_SLOTS, MAX_NOTICE_SLOTS, 0)
             self._run(partial(self._lanes.run, self._sweep(request["points"]), pace, None, self._core), period_us, True)
+        elif request["type"] == "terms":
+            policy, (sizer, _) = self._plan(request)
+            self._channel.send("terms", terms=asdict(policy.terms(sizer, self._workload, self._lanes.tiers)))
         elif request["type"] == "run":
-            workload, policy = self._workload, Policy.from_json(request["policy"])
-            model, total_sms = LatencyModel.from_json(request["model"]), self._gpu.info.num_sms
-            sizer, is_governed = policy.plan(model, workload, self._lanes.tiers, total_sms, self._sensor is not None)
+            workload, (policy, (sizer, is_governed)) = self._workload, self._plan(request)
             pace = _pace(
                 workload.slot_us, policy.deadline_us, policy.lookahead_slots, workload.notice_slots, sizer.tiers[0]
             )
@@ -78,6 +79,11 @@ class _Radio:
                 steps = map(Step, length.limit(workload.slots(), SlotWork.has_work))
                 run = partial(self._lanes.run, steps, pace, sizer.to_native(), self._core)
             self._run(run, workload.slot_us, is_governed)
+
+    def _plan(self, request: Message) -> tuple[Policy, Plan]:
+        policy, model = Policy.from_json(request["policy"]), LatencyModel.from_json(request["model"])
+        tiers, total_sms = self._lanes.tiers, self._gpu.info.num_sms
+        return policy, policy.plan(model, self._workload, tiers, total_sms, self._sensor is not None)
 
     def _follow(
         self, workload: Arriving, length: Length, pace: _native.Pace, sizer: _native.Sizer, report: Report

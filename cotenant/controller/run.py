@@ -1,17 +1,22 @@
-"""One timed run: the co-tenant's baseline, then the radio and the co-tenant together."""
+"""One timed run of the radio beside a co-tenant, and the co-tenant's baseline."""
 
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from typing import Any
 
+from cotenant.controller.door import Admission
 from cotenant.controller.policy import Policy
 from cotenant.controller.slots import Length, Records
 from cotenant.controller.supervisor import OnSlots, Outcome, Supervisor
 from cotenant.errors import CotenantError, InputError
 from cotenant.modes import Mode
 from cotenant.sizer.model import LatencyModel
+from cotenant.tenants.guest import Guest, GuestOptions
 from cotenant.tenants.meter import Meter, Progress
 
 BASELINE_S = 3.0
@@ -99,3 +104,52 @@ def run_timed(
         if meter.finish() != baseline.digest:
             outcome.failures.append(f"the {baseline.program}'s output differs from what it gives alone")
     return replace(outcome, cotenant=cotenant)
+
+
+def run_command(
+    supervisor: Supervisor,
+    policy: Policy,
+    model: LatencyModel,
+    length: Length,
+    options: GuestOptions,
+    admission: Admission,
+    on_slots: OnSlots,
+) -> Outcome:
+    """Run the radio until the command ends, if ``length`` does not end first. It starts after the first slot."""
+    guests: list[Guest] = []
+    with ExitStack() as stack, ThreadPoolExecutor(1, "command") as thread:
+        starting: list[Future[None]] = []
+
+        def start() -> None:  # off the thread that takes the radio's records
+            guests.append(stack.enter_context(closing(Guest(options, admission))))
+
+        def forward(records: Records, tally: Counter[str]) -> None:
+            on_slots(records, tally)
+            if len(records) and not starting:
+                starting.append(thread.submit(start))
+
+        def is_over() -> bool:
+            return any(each.done() for each in starting) and all(guest.is_over() for guest in guests)
+
+        outcome = supervisor.run(policy, model, length, forward, is_over)
+        for each in starting:
+            each.result()
+    for guest in guests:
+        outcome = replace(outcome, cotenant=guest.figures(), failures=outcome.failures + guest.failures())
+    return outcome
+
+
+def add_baseline(outcome: Outcome, options: GuestOptions, interrupt: threading.Event) -> Outcome:
+    """Run the command again as it is, alone, once the radio has left the GPU. It gets as long as it had."""
+    shared = outcome.cotenant
+    if not shared or shared["throughput"] is None or interrupt.is_set():
+        return outcome
+    with closing(Guest(options, None)) as guest:
+        guest.wait(interrupt, shared["seconds"] if shared["stopped"] and not options.load else None)
+    alone = guest.figures()
+    failures = [f"alone, {failure}" for failure in guest.failures()]
+    if alone["unit"] != shared["unit"] or not alone["throughput"] or interrupt.is_set():
+        return replace(outcome, failures=outcome.failures + (failures or ["the command alone gave no throughput"]))
+    compared = {"baseline": alone["throughput"], "retained": shared["throughput"] / alone["throughput"]}
+    compared["baseline_tokens"] = alone["tokens"]
+    return replace(outcome, cotenant=shared | compared, failures=outcome.failures + failures)

@@ -15,8 +15,9 @@ from typing import Any, Self
 import numpy as np
 
 from cotenant.controller.child import Child
+from cotenant.controller.door import Admission
 from cotenant.controller.mps import Mps
-from cotenant.controller.policy import Policy
+from cotenant.controller.policy import Policy, Terms
 from cotenant.controller.slots import RECORD_DTYPE, Length, Records
 from cotenant.controller.timetable import TimetableFiles
 from cotenant.errors import Interrupted
@@ -121,6 +122,12 @@ class Supervisor:
         with self._child("the baseline", "cotenant.tenants.process", None) as child:
             yield Meter(child, program, None, partitioned=False, gated=False)
 
+    def admission(self, policy: Policy, model: LatencyModel) -> Admission:
+        """Return what a command needs to be a co-tenant of runs with this policy."""
+        self.check_interrupt()
+        terms = Terms(**self._radio.ask("terms", policy=asdict(policy), model=asdict(model))["terms"])
+        return Admission(terms, self.gpu.uuid, self.gpu.arch, self._mps.pipes, sorted(self._cores), self._files)
+
     def gpu_time_us(self, kind: int, count: int, tier: int) -> float:
         """Time a few slots of one kind, off the clock."""
         self.check_interrupt()
@@ -128,15 +135,18 @@ class Supervisor:
 
     def sweep(self, points: Sequence[Point], period_us: float, on_slots: OnSlots) -> Outcome:
         """Run ``points``, a slot every ``period_us``."""
-        outcome = self._stream("sweep", on_slots, points=[asdict(point) for point in points], period_us=period_us)
+        outcome = self._stream("sweep", on_slots, bool, points=[asdict(point) for point in points], period_us=period_us)
         self.check_interrupt()
         return outcome
 
-    def run(self, policy: Policy, model: LatencyModel, length: Length, on_slots: OnSlots) -> Outcome:
-        """Run the workload's own schedule."""
-        return self._stream("run", on_slots, policy=asdict(policy), model=asdict(model), length=asdict(length))
+    def run(
+        self, policy: Policy, model: LatencyModel, length: Length, on_slots: OnSlots, is_over: Callable[[], bool] = bool
+    ) -> Outcome:
+        """Run the workload's own schedule, for ``length`` or until ``is_over``, which is asked as the slots pass."""
+        fields = {"policy": asdict(policy), "model": asdict(model), "length": asdict(length)}
+        return self._stream("run", on_slots, is_over, **fields)
 
-    def _stream(self, request: str, on_slots: OnSlots, **fields: Any) -> Outcome:
+    def _stream(self, request: str, on_slots: OnSlots, is_over: Callable[[], bool], **fields: Any) -> Outcome:
         self.check_interrupt()
         self._radio.send(request, **fields)
         is_stopping = False
@@ -145,7 +155,7 @@ class Supervisor:
                 self.on_listening()
             else:
                 on_slots(np.frombuffer(base64.b64decode(message["records"]), RECORD_DTYPE), Counter(message["tally"]))
-            if self.interrupt.is_set() and not is_stopping:
+            if not is_stopping and (self.interrupt.is_set() or is_over()):
                 is_stopping = True
                 self._radio.send("stop")
         return Outcome(message["failures"], message["power"])

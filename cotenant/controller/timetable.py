@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import fcntl
 import mmap
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
@@ -15,6 +17,7 @@ from cotenant.gpu.device import Gpu
 from cotenant.hbm_guard.holds import TABLE_DTYPE
 
 _CLAIM_OFFSET = -(-_native.TIMETABLE_BYTES // mmap.PAGESIZE) * mmap.PAGESIZE
+_SEATS, _CLAIM_BYTES = 16, 16  # `native/timetable.h`
 _IDLE_TRUST_NS = 1_000_000  # until a run sets its own
 
 
@@ -31,6 +34,16 @@ class TimetableFiles:
         host = os.memfd_create("cotenant-timetable")
         os.ftruncate(host, _CLAIM_OFFSET + mmap.PAGESIZE)
         return cls(host, device)
+
+    def clear_abandoned_claims(self) -> None:
+        """End the claims of processes that have gone. The shim holds a seat by a lock on its byte of the file."""
+        for seat in range(1, _SEATS):
+            offset = _CLAIM_OFFSET + seat * _CLAIM_BYTES
+            if any(os.pread(self.host, _CLAIM_BYTES, offset)):
+                with suppress(BlockingIOError, PermissionError):
+                    fcntl.lockf(self.host, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, seat)
+                    os.pwrite(self.host, bytes(_CLAIM_BYTES), offset)
+                    fcntl.lockf(self.host, fcntl.LOCK_UN, 1, seat)
 
     def close(self) -> None:
         os.close(self.host)

@@ -18,25 +18,26 @@ TIMEOUT_S = 120
 
 
 class Ptxas:
-    """Turns PTX into a cubin and a log.
+    """Turns PTX into a cubin and a log, with our own ptxas or the one at ``program``.
 
     Attributes
     ----------
     version : str
     """
 
-    def __init__(self) -> None:
-        if not (program := find_nvidia_binary_utility("ptxas") or shutil.which("ptxas")):
+    def __init__(self, program: str | None = None, *options: str) -> None:
+        if not (program := program or find_nvidia_binary_utility("ptxas") or shutil.which("ptxas")):
             raise UnavailableError("ptxas was not found; install the package nvidia-cuda-nvcc")
-        self._program = str(program)
-        self.version = subprocess.run([program, "--version"], capture_output=True, text=True, timeout=TIMEOUT_S).stdout
+        self._command = [str(program), *options]
+        release = subprocess.run([program, "--version"], capture_output=True, text=True, timeout=TIMEOUT_S).stdout
+        self.version = " ".join([*options, release])
 
     def __call__(self, ptx: str, target: object, /) -> tuple[bytes, str]:
         timeout_s = TIMEOUT_S * (1 + len(ptx) // 2**20)
         with tempfile.TemporaryDirectory(prefix="cotenant-") as name:
             folder = Path(name)
             (folder / "in.ptx").write_bytes(ptx.encode("ascii", "replace"))  # it takes nothing else, even in a comment
-            command = [self._program, f"-arch={target}", "in.ptx", "-o", "out.cubin"]
+            command = [*self._command, f"-arch={target}", "in.ptx", "-o", "out.cubin"]
             try:
                 done = subprocess.run(command, cwd=folder, capture_output=True, timeout=timeout_s)
             except subprocess.TimeoutExpired:

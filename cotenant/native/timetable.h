@@ -21,10 +21,13 @@ struct Timetable {
     int64_t tiers[kTimetableSlots];
 };
 
-// Written by the co-tenant alone.
+// Written by one co-tenant process alone. There is an array of them: the first seat is the built-in co-tenant's.
 struct Claim {
-    int64_t tier;  // it holds the half that goes with this tier; 0 when it holds nothing
+    int64_t tier;      // it holds the half that goes with this tier; 0 when it holds nothing
+    int64_t at_least;  // while its work cannot honour holds, the tier that the radio needs without them
 };
+
+constexpr int kSeats = 16;
 
 // The protocol takes its memory as a parameter so that a test can interleave the accesses.
 struct SharedMemory {
@@ -42,11 +45,14 @@ void announce(Timetable& table, int64_t slot, int64_t tier) {
 
 // Radio: returns the tier that it may launch on now, which is `wanted` unless a claim is in the way.
 template <class Memory = SharedMemory>
-int64_t take(Timetable& table, const Claim& claim, int64_t wanted, int64_t in_flight) {
+int64_t take(Timetable& table, const Claim& first, int64_t wanted, int64_t in_flight) {
+    const Claim* claims = &first;
+    for (int seat = 0; seat < kSeats; ++seat) wanted = std::max(wanted, Memory::load(claims[seat].at_least));
     Memory::store(table.in_use, std::max(wanted, in_flight));
     Memory::fence();
-    const int64_t left = Memory::load(claim.tier);
-    return left > 0 ? std::min(wanted, left) : wanted;
+    for (int seat = 0; seat < kSeats; ++seat)
+        if (const int64_t left = Memory::load(claims[seat].tier); left > 0) wanted = std::min(wanted, left);
+    return wanted;
 }
 
 // Co-tenant: the largest tier that the radio has asked for, from now to `until_ns`.
@@ -73,6 +79,13 @@ int64_t claim_half(const Timetable& table, Claim& claim, int64_t smallest_tier, 
         if (again <= tier) return tier;
         tier = again;  // it only rises, so this ends
     }
+}
+
+// Co-tenant, when its work has ended.
+template <class Memory = SharedMemory>
+void end_claim(Claim& claim) {
+    Memory::store(claim.at_least, 0);
+    Memory::store(claim.tier, 0);
 }
 
 }  // namespace cotenant

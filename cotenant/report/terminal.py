@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from cotenant.controller.slots import Length
+from cotenant.report.cotenants import cotenant_rows
 from cotenant.report.statistics import Statistics, percentiles
 
 _RECENT_SLOTS = 2000
@@ -140,9 +141,8 @@ def _summary_rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "PRACH", f"{found}, and {prach['false']:,} false, in {prach['occasions']:,} occasions"
         yield "SRS", f"{srs['estimated']:,} channels estimated; {srs['matched']:,} match what was sent"
     yield from _cpu_rows(summary)
-    if (cotenant := summary["cotenant"]) and cotenant["throughput"] is not None:
-        alone = f"{cotenant['retained']:.1%} of the {cotenant['baseline']:,.0f} that it does alone"
-        yield "Co-tenant", f"{cotenant['program']}: {cotenant['throughput']:,.0f} {cotenant['unit']}, {alone}"
+    if summary["cotenant"]:
+        yield from cotenant_rows(summary["cotenant"])
     for note in summary["notes"]:
         yield "Note", note
     yield "Record", summary["record"]

@@ -1,0 +1,43 @@
+"""``cotenant exec``."""
+
+import json
+import os
+from contextlib import closing
+from typing import Annotated
+
+import typer
+
+from cotenant.cli import guests
+from cotenant.cli.options import JsonOption
+
+
+def execute(
+    command: Annotated[list[str], typer.Argument(help="The program and its arguments, after --.")],
+    load: guests.LoadOption = None,
+    load_seconds: guests.LoadSecondsOption = None,
+    throughput_pattern: guests.PatternOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run a command as a co-tenant of the running host. Its output and exit status pass through."""
+    from cotenant.cli import setup
+    from cotenant.controller.door import Visit
+    from cotenant.report.cotenants import cotenant_rows
+    from cotenant.report.terminal import grid
+    from cotenant.tenants.guest import Guest
+
+    options = guests.read_options(command, load, load_seconds, throughput_pattern, is_quiet=as_json)
+    assert options
+    with setup.interruptible() as interrupt, closing(Visit()) as visit:
+        os.sched_setaffinity(0, os.sched_getaffinity(0) & set(visit.admission.cores) or os.sched_getaffinity(0))
+        with closing(Guest(options, visit.admission)) as guest:
+            while not (guest.is_over() or interrupt.is_set() or visit.is_over):
+                interrupt.wait(0.02)
+            is_evicted = visit.is_over and not guest.is_over()
+    figures = guest.figures()
+    failures = guest.failures() + (["the host ended first, so the command was stopped"] if is_evicted else [])
+    if as_json:
+        print(json.dumps({"cotenant": figures, "failures": failures}))
+    else:
+        setup.console(stderr=True).print(grid([*cotenant_rows(figures), *(("Failed", each) for each in failures)]))
+    status = 0 if figures["stopped"] and not interrupt.is_set() else figures["exit_status"]
+    raise typer.Exit(status or int(bool(failures)))

@@ -1,0 +1,120 @@
+// A program finds the driver by linking to it, by dlsym, or by cuGetProcAddress. All three end here.
+#include "hooks.h"
+
+#include <dlfcn.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <mutex>
+#include <utility>
+
+#define EXPORT extern "C" __attribute__((visibility("default")))
+#define PARAMETERS                                                                                                \
+    uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d, uintptr_t e, uintptr_t f, uintptr_t g, uintptr_t h, uintptr_t i, \
+        uintptr_t j, uintptr_t k
+#define ARGUMENTS a, b, c, d, e, f, g, h, i, j, k
+
+namespace cotenant {
+namespace {
+
+using Entry = int (*)(PARAMETERS);
+using Dlsym = void* (*)(void*, const char*) noexcept;
+
+constexpr size_t kMaxHooks = 768;
+constexpr int kNotFound = 500;
+constexpr uint64_t kPerThreadFlag = 2;
+
+Dlsym real_dlsym() {
+    static const Dlsym found = [] {
+        for (const char* version : {"GLIBC_2.34", "GLIBC_2.17", "GLIBC_2.2.5"})
+            if (void* symbol = dlvsym(RTLD_NEXT, "dlsym", version)) return reinterpret_cast<Dlsym>(symbol);
+        std::fputs("cotenant: the shim needs the GNU C library\n", stderr);
+        std::abort();
+    }();
+    return found;
+}
+
+// Never freed: the driver is still called while the process exits.
+const Hook* hooks[kMaxHooks];
+
+template <size_t index>
+int thunk(PARAMETERS) {
+    Arguments arguments{ARGUMENTS};
+    return hooks[index]->handler(*hooks[index], arguments);
+}
+
+template <size_t... indexes>
+constexpr std::array<Entry, kMaxHooks> make_thunks(std::index_sequence<indexes...>) {
+    return {thunk<indexes>...};
+}
+
+constexpr auto thunks = make_thunks(std::make_index_sequence<kMaxHooks>());
+
+int get_proc_address(const Hook& hook, Arguments& arguments);
+
+// Returns what the program should call in place of `hook.real`.
+void* wrap(Hook hook) {
+    hook.handler = hook.name == "cuGetProcAddress" ? get_proc_address : find_handler(hook.name);
+    if (!hook.real || !hook.handler) return hook.real;
+    static std::mutex mutex;
+    const std::lock_guard lock(mutex);
+    for (size_t index = 0; index < kMaxHooks; ++index) {
+        void* entry = reinterpret_cast<void*>(thunks[index]);
+        if (!hooks[index]) hooks[index] = new Hook(hook);
+        const Hook& known = *hooks[index];
+        if (hook.real == entry) return entry;
+        if (known.real == hook.real && known.name == hook.name && known.is_per_thread == hook.is_per_thread) return entry;
+    }
+    std::fputs("cotenant: the driver has more entry points than the shim can hook\n", stderr);
+    std::abort();
+}
+
+int get_proc_address(const Hook& hook, Arguments& arguments) {
+    const int status = hook.forward(arguments);
+    if (auto** function = reinterpret_cast<void**>(arguments[1]); !status && *function)
+        *function = wrap({reinterpret_cast<const char*>(arguments[0]), *function, nullptr,
+                          (arguments[3] & kPerThreadFlag) != 0, int(arguments[2]) >= 12000});
+    return status;
+}
+
+// A symbol is a name, then perhaps a revision such as _v2, then perhaps _ptsz or _ptds.
+__attribute__((noinline)) void* wrap_symbol(const char* symbol, void* real) {
+    return wrap({std::string(symbol, std::strcspn(symbol, "_")), real, nullptr, std::strstr(symbol, "_pt") != nullptr,
+                 std::strstr(symbol, "_v") != nullptr});
+}
+
+}  // namespace
+
+void* driver_symbol(const char* name) {
+    static void* const library = dlopen("libcuda.so.1", RTLD_NOW);
+    return library ? real_dlsym()(library, name) : nullptr;
+}
+
+}  // namespace cotenant
+
+using namespace cotenant;
+
+// The last call must be a jump, as RTLD_NEXT and RTLD_DEFAULT depend on who called.
+EXPORT void* dlsym(void* handle, const char* symbol) noexcept {
+    if (handle != RTLD_NEXT && handle != RTLD_DEFAULT && !std::strncmp(symbol, "cu", 2))
+        return wrap_symbol(symbol, real_dlsym()(handle, symbol));
+    return real_dlsym()(handle, symbol);
+}
+
+// Python's multiprocessing ends its children so, past every exit handler.
+EXPORT void _exit(int status) {
+    before_exit();
+    for (;;) syscall(SYS_exit_group, status);
+}
+
+#define SYMBOL(symbol)                                                                                   \
+    EXPORT int symbol(PARAMETERS) {                                                                      \
+        static const auto entry = reinterpret_cast<Entry>(wrap_symbol(#symbol, driver_symbol(#symbol))); \
+        return entry ? entry(ARGUMENTS) : kNotFound;                                                     \
+    }
+#define ASYNC(symbol) SYMBOL(symbol) SYMBOL(symbol##_ptsz)
+#define BLOCKING(symbol) SYMBOL(symbol) SYMBOL(symbol##_ptds)
+#include "symbols.inc"

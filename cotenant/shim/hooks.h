@@ -1,0 +1,39 @@
+// How a program's calls to the driver reach the shim. It needs no CUDA header.
+#pragma once
+#include <array>
+#include <cstdint>
+#include <string>
+#include <tuple>
+
+namespace cotenant {
+
+// Every hooked call takes at most this many arguments, all pointers or integers.
+using Arguments = std::array<uintptr_t, 11>;
+
+// One entry point of the real driver, and what stands in for it.
+struct Hook {
+    using Handler = int (*)(const Hook&, Arguments&);
+
+    std::string name;  // with no suffix
+    void* real = nullptr;
+    Handler handler = nullptr;
+    bool is_per_thread = false;  // its null stream is the thread's, not the legacy one
+    bool is_revised = false;     // it takes the structures of CUDA 12 and later
+
+    int forward(const Arguments& arguments) const { return invoke(real, arguments); }
+    static int invoke(void* function, const Arguments& arguments) {
+        return std::apply([&](auto... each) { return reinterpret_cast<int (*)(decltype(each)...)>(function)(each...); },
+                          arguments);
+    }
+};
+
+// Returns the handler of a call, or null for one that goes straight to the driver (calls.cpp).
+Hook::Handler find_handler(const std::string& name);
+
+// Lets the work in flight end, before the process does (calls.cpp).
+void before_exit();
+
+// Returns an entry point of the real driver, or null.
+void* driver_symbol(const char* name);
+
+}  // namespace cotenant

@@ -1,0 +1,174 @@
+#include "lanes.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+namespace cotenant {
+namespace {
+
+constexpr size_t kLanesPerHalf = 4;
+// Queued work cannot be recalled, so when tiers change, little may be queued.
+constexpr int64_t kMaxQueuedNs = 12'000'000, kMilestoneNs = 2'000'000;
+constexpr int64_t kHostPauseNs = 4'000'000;  // how long this process may be off the CPU and still make room in time
+constexpr int64_t kIdleNoticeNs = 20'000'000;
+constexpr int64_t kUnheldStayNs = 100'000'000;  // one long kernel is seldom the last
+// Work may wait for something that the program has yet to launch, so no wait for it is final.
+constexpr int64_t kMoveTimeoutNs = 2'000'000'000, kRoomTimeoutNs = 20'000'000;
+
+template <class T>
+T* map(int file, off_t offset, size_t size, int protection) {
+    void* address = mmap(nullptr, size, protection, MAP_SHARED, file, offset);
+    if (address == MAP_FAILED) throw Error("the timetable could not be mapped");
+    return static_cast<T*>(address);
+}
+
+// A seat is held by a lock on its byte of the file, which ends with the process.
+Claim* take_seat(int file) {
+    const off_t page = sysconf(_SC_PAGESIZE), offset = (sizeof(Timetable) + page - 1) / page * page;
+    for (int seat = 1; seat < kSeats; ++seat) {
+        flock lock{};
+        lock.l_type = F_WRLCK, lock.l_start = seat, lock.l_len = 1;
+        if (!fcntl(file, F_SETLK, &lock)) return map<Claim>(file, offset, page, PROT_READ | PROT_WRITE) + seat;
+    }
+    throw Error("this host has " + std::to_string(kSeats - 1) + " processes on the GPU already", CUDA_ERROR_NOT_PERMITTED);
+}
+
+CUevent new_event() {
+    CUevent event;
+    CHECKED(cuEventCreate, &event, CU_EVENT_DISABLE_TIMING);
+    return event;
+}
+
+}  // namespace
+
+Lanes::Lanes(CUdevice device, int timetable_file)
+    : table_(map<const Timetable>(timetable_file, 0, sizeof(Timetable), PROT_READ)),
+      claim_(take_seat(timetable_file)),
+      forked_(new_event()) {
+    end_claim(*claim_);
+    for (const int64_t tier : Plan::get().tiers) create_half(device, tier);
+    create_half(device, Plan::get().unheld_tier);
+    tier_ = halves_.begin()->first;
+}
+
+// The same split as gc/pairs.py makes for the radio.
+void Lanes::create_half(CUdevice device, int64_t tier) {
+    if (halves_.count(tier)) return;
+    CUdevResource whole{}, radio{}, rest{};
+    unsigned groups = 1;
+    CUdevResourceDesc description;
+    CUgreenCtx green;
+    CHECKED(cuDeviceGetDevResource, device, &whole, CU_DEV_RESOURCE_TYPE_SM);
+    CHECKED(cuDevSmResourceSplitByCount, &radio, &groups, &whole, &rest, 0, unsigned(tier));
+    if (radio.sm.smCount != tier) throw Error("the driver splits this card in another way than it did for the radio");
+    CHECKED(cuDevResourceGenerateDesc, &description, &rest, 1);
+    CHECKED(cuGreenCtxCreate, &green, description, device, CU_GREEN_CTX_DEFAULT_STREAM);
+    Half& half = halves_[tier];
+    CHECKED(cuCtxFromGreenCtx, &half.context, green);
+    half.lanes.resize(kLanesPerHalf);
+    for (CUstream& lane : half.lanes) CHECKED(cuGreenCtxStreamCreate, &lane, green, CU_STREAM_NON_BLOCKING, 0);
+    CHECKED(cuGreenCtxStreamCreate, &half.capture, green, CU_STREAM_NON_BLOCKING, 0);
+    const Scope scope(half.context);
+    half.joined = new_event();
+}
+
+int64_t Lanes::fit(int64_t tier) const {
+    const auto found = halves_.lower_bound(tier);
+    return found == halves_.end() ? halves_.rbegin()->first : found->first;
+}
+
+void Lanes::limit_queue() {
+    while (!milestones_.empty()) {
+        const Milestone oldest = milestones_.front();
+        // The newest is never waited for, or the GPU would run dry.
+        const bool must_wait = milestones_.size() > 1 && queued_ns_ > kMaxQueuedNs;
+        const auto is_passed = [&] { return REAL(cuEventQuery)(oldest.event) != CUDA_ERROR_NOT_READY; };
+        if (!must_wait && !is_passed()) return;
+        poll_until(is_passed, kMoveTimeoutNs);
+        queued_ns_ -= oldest.work_ns;
+        half().spare.push_back(oldest.event);
+        milestones_.pop_front();
+    }
+}
+
+int64_t Lanes::claim(int64_t expected_ns, bool is_unheld) {
+    const Plan& plan = Plan::get();
+    if (!unmarked_ns_) limit_queue();
+    const int64_t now = monotonic_ns();
+    if (is_unheld && !plan.is_adapted) unheld_until_ns_ = now + kUnheldStayNs;
+    const bool radio_needs_more = plan.unheld_tier > plan.tiers.front() && (is_unheld || now < unheld_until_ns_);
+    const int64_t at_least = radio_needs_more ? plan.unheld_tier : 0;
+    // Twice the time, as holds and rests slow the work.
+    const int64_t until_ns = now + 2 * (queued_ns_ + unmarked_ns_ + expected_ns) + kHostPauseNs;
+    // Another co-tenant's long kernels may raise the radio's tier. It takes only what is unclaimed.
+    const auto wanted = [&] { return fit(std::max(at_least, std::min(needed(*table_, until_ns), plan.tiers.back()))); };
+    if (claim_->tier && ((claim_->at_least == at_least && wanted() == tier_) || !drain(kMoveTimeoutNs))) return tier_;
+    if (!at_least) poll_until([&] { return needed(*table_, until_ns) <= plan.told_tier(); }, kRoomTimeoutNs);
+    const int64_t tier = fit(claim_half(*table_, *claim_, wanted(), until_ns));
+    SharedMemory::store(claim_->tier, tier);
+    SharedMemory::store(claim_->at_least, at_least);
+    tier_changes_ += tier != tier_;
+    return tier_ = tier;
+}
+
+CUstream Lanes::enter(CUstream stream) {
+    if (stream != stream_) join(), is_stale_ = true;
+    if (is_stale_.exchange(false)) {
+        // A stream that is destroyed stays in the map, but the driver soon uses its address again.
+        const size_t number = lane_numbers_.try_emplace(stream, lane_numbers_.size() % kLanesPerHalf).first->second;
+        stream_ = nullptr, lane_ = half().lanes[number];
+        CHECKED(cuEventRecord, forked_, stream);
+        CHECKED(cuStreamWaitEvent, lane_, forked_, 0);
+        stream_ = stream;
+    }
+    is_open_ = true;
+    return lane_;
+}
+
+void Lanes::leave(int64_t expected_ns) {
+    // No other thread can name this stream, so the join cannot be left for later.
+    if (stream_ == CU_STREAM_PER_THREAD) join(), is_stale_ = true;
+    if (Plan::get().tiers.size() == 1 || (unmarked_ns_ += expected_ns) < kMilestoneNs) return;
+    std::vector<CUevent>& spare = half().spare;
+    if (spare.empty()) {
+        const Scope scope(half().context);
+        spare.push_back(new_event());
+    }
+    CHECKED(cuEventRecord, spare.back(), lane_);
+    milestones_.push_back({spare.back(), unmarked_ns_});
+    spare.pop_back();
+    queued_ns_ += unmarked_ns_, unmarked_ns_ = 0;
+}
+
+void Lanes::join() {
+    if (!is_open_) return;
+    const CUresult recorded = REAL(cuEventRecord)(half().joined, lane_);
+    const CUresult status = recorded ? recorded : REAL(cuStreamWaitEvent)(stream_, half().joined, 0);
+    is_open_ = false;
+    check(status, "waiting for the program's kernels");
+}
+
+bool Lanes::is_idle() {
+    const auto is_busy = [](CUstream lane) { return REAL(cuStreamQuery)(lane) == CUDA_ERROR_NOT_READY; };
+    return std::none_of(half().lanes.begin(), half().lanes.end(), is_busy);
+}
+
+bool Lanes::drain(int64_t timeout_ns) {
+    if (!claim_->tier) return true;
+    if (!poll_until([&] { return is_idle(); }, timeout_ns)) return false;
+    for (const Milestone& each : milestones_) half().spare.push_back(each.event);
+    milestones_.clear();
+    queued_ns_ = unmarked_ns_ = 0;
+    is_open_ = false, is_stale_ = true;
+    end_claim(*claim_);
+    return true;
+}
+
+bool Lanes::is_in_the_way() const {
+    const int64_t now = monotonic_ns(), tier = SharedMemory::load(claim_->tier);
+    if (SharedMemory::load(claim_->at_least)) return now > unheld_until_ns_;
+    return tier && needed(*table_, now + kIdleNoticeNs) > tier;
+}
+
+}  // namespace cotenant

@@ -1,0 +1,72 @@
+// Confinement. The program keeps its own streams, but its kernels run on a lane: a stream of the half that it has
+// claimed. A lane waits for the program's stream before it takes work, and that stream waits for the lane before
+// the program does anything else with it. A run of launches therefore costs nothing more than it did.
+#pragma once
+#include <atomic>
+#include <deque>
+#include <map>
+#include <unordered_map>
+
+#include "cotenant/native/timetable.h"
+#include "driver.h"
+
+namespace cotenant {
+
+// The caller holds the session's lock, and a Scope of the primary context.
+class Lanes {
+public:
+    Lanes(CUdevice device, int timetable_file);
+
+    // Claims a half for work of about this length, and returns its tier.
+    int64_t claim(int64_t expected_ns, bool is_unheld);
+    // Returns a lane of that half, on which work follows all that `stream` has been given.
+    CUstream enter(CUstream stream);
+    // Follows the launches of work that was claimed for.
+    void leave(int64_t expected_ns);
+    // Makes the program's stream wait for its lane.
+    void join();
+    // Waits for all work, and ends the claim if it does end in time.
+    bool drain(int64_t timeout_ns);
+
+    // A stream of the claimed half that takes no work of the program's.
+    CUstream capture_stream() { return half().capture; }
+    int64_t tier() const { return tier_; }
+    int64_t tier_changes() const { return tier_changes_; }
+
+    // These three need no lock.
+    bool is_open() const { return is_open_; }
+    bool is_in_the_way() const;  // of the radio, so that the claim should end if its work has
+    void program_used_a_stream() { is_stale_ = true; }
+
+private:
+    struct Half {
+        CUcontext context;
+        std::vector<CUstream> lanes;
+        CUstream capture;
+        CUevent joined;
+        std::vector<CUevent> spare;
+    };
+    struct Milestone {
+        CUevent event;
+        int64_t work_ns;
+    };
+
+    Half& half() { return halves_.at(tier_); }
+    void create_half(CUdevice device, int64_t tier);
+    int64_t fit(int64_t tier) const;
+    void limit_queue();
+    bool is_idle();
+
+    const Timetable* table_;
+    Claim* claim_;
+    std::map<int64_t, Half> halves_;
+    std::unordered_map<CUstream, size_t> lane_numbers_;
+    CUevent forked_;
+    CUstream stream_ = nullptr, lane_ = nullptr;
+    std::atomic<bool> is_open_{false}, is_stale_{true};
+    std::deque<Milestone> milestones_;
+    int64_t tier_ = 0, tier_changes_ = 0, queued_ns_ = 0, unmarked_ns_ = 0;
+    std::atomic<int64_t> unheld_until_ns_{0};
+};
+
+}  // namespace cotenant

@@ -1,0 +1,71 @@
+// A process's share of the GPU: it is made at the first launch, and lasts until the process ends.
+#pragma once
+#include <unistd.h>
+
+#include <functional>
+#include <mutex>
+
+#include "lanes.h"
+#include "link.h"
+#include "sites.h"
+
+namespace cotenant {
+
+// The SMs that the program is told of.
+int64_t told_sms(CUdevice device);
+
+// The context in which all of the program runs.
+CUcontext primary_context();
+
+class Session {
+public:
+    using Issue = std::function<CUresult(CUstream)>;
+
+    // Holds the lock and a Scope, which `lanes`, `sites` and the methods below need.
+    class Access {
+    public:
+        explicit Access(Session& session = get()) : lock_(session.mutex_), scope_(session.context_), session_(session) {}
+        Session* operator->() const { return &session_; }
+        Session& operator*() const { return session_; }
+
+    private:
+        std::lock_guard<std::timed_mutex> lock_;
+        Scope scope_;
+        Session& session_;
+    };
+
+    static Session& get();
+    static Session* existing();  // null before the first launch, and once the process is exiting
+
+    // Confines, gates and times one launch on the program's `stream`.
+    CUresult run(CUstream stream, const Launch& launch, uint64_t place, bool must_time, const Issue& issue);
+    // The same, for a place that the launch before it tells.
+    CUresult run(CUstream stream, const Launch& launch, const Issue& issue);
+    // Points a module's gates at the hold table.
+    void connect(CUmodule module);
+
+    void finish();  // needs no Access
+
+private:
+    Session();
+    void watch();
+    void freeze();
+    void send_report();
+
+    const pid_t pid_ = getpid();
+    std::timed_mutex mutex_;
+    Link link_;
+    Message welcome_;
+    CUcontext context_ = primary_context();
+    CUdeviceptr holds_;
+    CUstream copy_stream_;
+    int64_t since_gate_ns_ = 0;
+    const Function* previous_ = nullptr;
+    std::atomic<bool> is_finished_{false};
+
+public:
+    Lanes lanes;
+    Sites sites;
+};
+
+}  // namespace cotenant

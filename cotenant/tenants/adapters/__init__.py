@@ -1,0 +1,5 @@
+"""What only Python knows, inside a co-tenant's own interpreter.
+
+That interpreter may lack `cotenant`, so this package is put on its path as ``cotenant_adapters``, and imports
+nothing but the standard library and the framework that it adapts.
+"""

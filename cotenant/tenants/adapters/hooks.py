@@ -1,0 +1,23 @@
+"""What the plugin needs of vLLM. It is checked at every start, and against the source of releases by the tests."""
+
+TESTED_VERSION = "0.26.0"
+
+HOOKS = {
+    "vllm.engine.arg_utils": ["EngineArgs.create_engine_config"],
+    "vllm.v1.worker.worker_base": ["WorkerWrapperBase.init_device"],
+    "vllm.v1.worker.gpu_worker": ["request_memory"],
+    "vllm.v1.metrics.loggers": ["StatLoggerBase.record", "load_stat_logger_plugin_factories"],
+    "vllm._custom_ops": ["cutlass_scaled_mm"],
+}
+"""Attributes, by module."""
+
+STATS = ("num_generation_tokens", "time_to_first_tokens_iter", "inter_token_latencies_iter")
+"""Fields of ``IterationStats``."""
+
+ENTRY_POINTS = """\
+[vllm.general_plugins]
+cotenant = cotenant_adapters.vllm_plugin:register
+
+[vllm.stat_logger_plugins]
+cotenant = cotenant_adapters.vllm_tokens:TokenLogger
+"""

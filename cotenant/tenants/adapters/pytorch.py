@@ -1,0 +1,96 @@
+"""Take over PyTorch's matrix products at its dispatcher, so that eager, compiled and captured code all come here."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from . import shim
+from .linear import Product, shape_of
+from .tuner import multiply
+
+_DTYPES = (torch.bfloat16, torch.float16, torch.float32)
+_MIN_NS_ON_ONE_SM = 400_000  # a product of about 4 µs gains nothing from gates of its own
+
+_libraries: list[Any] = []  # a registration lasts as long as its library
+
+
+def override(namespace: str, name: str, key: str, make: Callable[[Any], Callable[..., Any]]) -> None:
+    """Register ``make(stock)`` for an operator. Both take the dispatcher's key set first."""
+    stock = torch.library.get_kernel(f"{namespace}::{name}", key).call_boxed
+    _libraries.append(torch.library.Library(namespace, "IMPL"))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # that a kernel is overridden
+        _libraries[-1].impl(name, make(stock), key, with_keyset=True)
+
+
+def is_worth_it(x: torch.Tensor, b: torch.Tensor) -> bool:
+    """Whether ``x @ b`` is valid, and large enough. All else is left to the stock kernel, errors too."""
+    return bool(
+        x.dim() == b.dim() == 2
+        and x.shape[1] == b.shape[0]
+        and x.dtype == b.dtype
+        and x.device == b.device
+        and x.numel()
+        and b.numel()
+        and shape_of(x, b.shape[1]).duration_ns(1) >= _MIN_NS_ON_ONE_SM
+    )
+
+
+def fits(out: torch.Tensor, x: torch.Tensor, b: torch.Tensor) -> bool:
+    return bool(out.shape == (x.shape[0], b.shape[1]) and out.device == x.device and out.is_contiguous())
+
+
+def _adapt(key: str) -> None:
+    mm_out, addmm_out = (torch.library.get_kernel(f"aten::{name}.out", key).call_boxed for name in ("mm", "addmm"))
+
+    def product(keys: Any, bias: Any, x: torch.Tensor, b: torch.Tensor, out: Any) -> torch.Tensor | None:
+        if x.dtype not in _DTYPES or not is_worth_it(x, b):
+            return None
+        if bias is not None and (bias.shape, bias.dtype, bias.device, bias.stride()) != (
+            b.shape[1:],
+            x.dtype,
+            x.device,
+            (1,),
+        ):
+            return None
+        if out is None:
+            out = x.new_empty(x.shape[0], b.shape[1])
+        elif out.dtype != x.dtype or not fits(out, x, b) or out.data_ptr() in (x.data_ptr(), b.data_ptr()):
+            return None
+
+        def stock(part: Product) -> object:
+            if part.bias is None:
+                return mm_out(keys, part.x, part.w.t(), out=part.y)
+            return addmm_out(keys, part.bias, part.x, part.w.t(), out=part.y)
+
+        multiply(Product(x, b.t(), out, stock, bias))
+        return out
+
+    def make(stock: Any) -> Callable[..., Any]:
+        def kernel(keys: Any, *operands: torch.Tensor, **options: Any) -> Any:
+            is_plain = options.get("alpha", 1) == 1 and options.get("beta", 1) == 1
+            bias, x, b = (None, *operands)[-3:]
+            result = product(keys, bias, x, b, options.get("out")) if is_plain else None
+            return stock(keys, *operands, **options) if result is None else result
+
+        return kernel
+
+    for name in ("mm", "mm.out", "addmm", "addmm.out"):
+        override("aten", name, key, make)
+
+
+def install() -> None:
+    if not shim.is_gated() or not shim.is_loaded() or not torch.backends.cuda.is_built():
+        return
+    if not hasattr(torch.library, "get_kernel"):
+        message = (
+            f"PyTorch {torch.__version__} keeps its own matrix products, behind launch gates; 2.9 or later need not"
+        )
+        print(f"cotenant: {message}", file=sys.stderr)
+        return
+    _adapt("CUDA")

@@ -1,0 +1,53 @@
+"""The adapters' side of the shim, and of the process that started the command."""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import os
+import socket
+import struct
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+
+
+def is_active() -> bool:
+    return "COTENANT_PLAN" in os.environ
+
+
+def _plan() -> list[int]:
+    return [int(word) for word in os.environ.get("COTENANT_PLAN", "0 0").split()]
+
+
+def is_gated() -> bool:
+    return bool(_plan()[0])
+
+
+@cache
+def window_ns() -> int:
+    """Return the least time between two holds, or 0 if the radio plans none."""
+    return _plan()[1]
+
+
+def is_loaded() -> bool:
+    return hasattr(ctypes.CDLL(None), "cotenant_expect")
+
+
+@cache
+def _expect() -> Callable[[int], None]:
+    return ctypes.CFUNCTYPE(None, ctypes.c_int64)(("cotenant_expect", ctypes.CDLL(None)))
+
+
+def expect(duration_ns: int) -> None:
+    """Say how long this thread's next launches take; 0 ends that."""
+    _expect()(duration_ns)
+
+
+def send_tokens(figures: dict[str, object]) -> None:
+    """Figures are never worth an error in the program."""
+    body = json.dumps(figures).encode()
+    with suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(0.1)
+        connection.connect(os.environ["COTENANT_SOCKET"])
+        connection.sendall(b"T" + struct.pack("<I", len(body)) + body)

@@ -1,0 +1,43 @@
+"""Runs as ``sitecustomize`` in every Python of a co-tenant's command, and adapts PyTorch once that is imported."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.machinery
+import importlib.util
+import sys
+from pathlib import Path
+from typing import Any
+
+
+class _AfterTorch:
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name != "torch":
+            return None
+        others = (finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not self)
+        spec: Any = next(filter(None, others), None)
+        if spec is None or spec.loader is None:
+            return spec
+        execute = spec.loader.exec_module
+
+        def execute_and_adapt(module: Any) -> None:
+            execute(module)
+            if self in sys.meta_path:
+                sys.meta_path.remove(self)
+                importlib.import_module("cotenant_adapters.pytorch").install()
+
+        spec.loader.exec_module = execute_and_adapt
+        return spec
+
+
+def _run_the_hidden_one() -> None:
+    here = Path(__file__).parent
+    spec = importlib.machinery.PathFinder.find_spec(__name__, [each for each in sys.path if Path(each) != here])
+    if spec and spec.loader:
+        sys.modules[__name__] = module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+
+
+if __name__ == "sitecustomize":
+    sys.meta_path.insert(0, _AfterTorch())
+    _run_the_hidden_one()

@@ -1,0 +1,108 @@
+"""A command that is measured: started, driven if it is a server, stopped, and described."""
+
+from __future__ import annotations
+
+import re
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from typing import Any
+
+from cotenant.controller.door import Admission
+from cotenant.tenants.command import Command
+from cotenant.tenants.load import Load
+from cotenant.tenants.tokens import Tokens
+
+
+@dataclass(frozen=True, slots=True)
+class GuestOptions:
+    """A command, and how its throughput is told.
+
+    Attributes
+    ----------
+    load : str or None
+        The address at which it will serve completions. It is driven for ``load_seconds``, then stopped.
+    """
+
+    arguments: Sequence[str]
+    pattern: re.Pattern[str] | None = None
+    load: str | None = None
+    load_seconds: float = 0
+    is_quiet: bool = False
+
+
+class Guest:
+    """Starts the command: as a co-tenant of ``admission``, or with none as it is."""
+
+    def __init__(self, options: GuestOptions, admission: Admission | None) -> None:
+        self._options, self._tokens, self._stop = options, Tokens(), threading.Event()
+        self._driving: Future[None] | None = None
+        with ExitStack() as stack:
+            load = stack.enter_context(closing(Load(options.load, self._stop))) if options.load else None
+            thread = stack.enter_context(ThreadPoolExecutor(1, "load"))
+            self._command = Command(options.arguments, admission, options.pattern, is_quiet=options.is_quiet)
+            self._stopping = threading.Lock()
+            stack.callback(self._end)
+            self._driving = thread.submit(self._drive, load) if load else None
+            self._owned = stack.pop_all()
+
+    def _drive(self, load: Load) -> None:
+        try:
+            load.warm_up()
+            if self._command.service:
+                self._command.service.coverage.restart()
+            load.measure(self._tokens, lambda tokens: tokens.seconds >= self._options.load_seconds)
+        finally:
+            self._end()
+
+    def _end(self) -> None:
+        self._stop.set()
+        with self._stopping:
+            self._command.close()
+
+    def is_over(self) -> bool:
+        return not self._command.is_running or bool(self._driving and self._driving.done())
+
+    def wait(self, interrupt: threading.Event, seconds: float | None = None) -> None:
+        start_s = time.monotonic()
+        while not self.is_over() and not interrupt.wait(0.02):
+            if seconds is not None and time.monotonic() - start_s >= seconds:
+                return
+
+    def close(self) -> None:
+        self._owned.close()
+
+    def failures(self) -> list[str]:
+        """Say what went wrong, after `close`."""
+        command, error = self._command, self._driving and self._driving.exception()
+        failed = [f"the command exited with status {command.exit_status}"] if command.exit_status else []
+        return ([] if command.was_stopped else failed) + ([str(error)] if error else [])
+
+    def figures(self) -> dict[str, Any]:
+        """Return the summary's ``cotenant``, after `close`."""
+        command, service = self._command, self._command.service
+        tokens = (self._tokens if self._driving or not service else service.tokens).figures()
+        throughput: float | None
+        if self._options.pattern:
+            throughput, unit = command.matched, "matched"
+        elif tokens or self._driving:
+            throughput, unit = tokens["per_s"] if tokens else None, "tokens/s"
+        else:
+            throughput, unit = None if command.was_stopped or command.exit_status else 1 / command.seconds, "runs/s"
+        return {
+            "program": command.name,
+            "unit": unit,
+            "throughput": throughput,
+            "baseline": None,
+            "retained": None,
+            "tier_changes": service.tier_changes if service else 0,
+            "seconds": round(command.seconds, 3),
+            "exit_status": command.exit_status,
+            "stopped": command.was_stopped,
+            "tokens": tokens,
+            "baseline_tokens": None,
+            "coverage": service.coverage.figures() if service else None,
+        }

@@ -1,0 +1,47 @@
+"""The environment that puts the shim and the adapters into a command, with no change to its installation."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from cotenant import _native
+from cotenant.controller.policy import Terms
+from cotenant.storage import cache_dir
+from cotenant.tenants import adapters
+from cotenant.tenants.adapters.hooks import ENTRY_POINTS
+
+SHIM = Path(_native.__file__).with_name("libshim.so")
+SOCKET = "shim.sock"
+SLICE_US = 8_000
+"""When tiers change, a graph is launched in pieces of about this length."""
+
+_WHOLE_NS = 10**12
+
+
+def _prepend(environment: Mapping[str, str], name: str, value: object, separator: str = os.pathsep) -> dict[str, str]:
+    return {name: separator.join(filter(None, [str(value), environment.get(name)]))}
+
+
+def prepare(folder: Path, terms: Terms, environment: Mapping[str, str], slice_us: float = SLICE_US) -> dict[str, str]:
+    """Fill the empty ``folder``, whose path has no space or colon, and return ``environment`` with the additions."""
+    source, python = Path(adapters.__file__).parent, folder / "python"
+    metadata = python / "cotenant_adapters-1.dist-info"
+    metadata.mkdir(parents=True)
+    (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: cotenant-adapters\nVersion: 1\n")
+    (metadata / "entry_points.txt").write_text(ENTRY_POINTS)
+    (python / "cotenant_adapters").symlink_to(source)
+    (python / "sitecustomize.py").symlink_to(source / "startup.py")
+    (folder / SHIM.name).symlink_to(SHIM)
+    slice_ns = round(1000 * slice_us) if len(terms.tiers) > 1 else _WHOLE_NS
+    plan = (int(terms.is_gated), round(1000 * terms.window_us), slice_ns, terms.unheld_tier, *terms.tiers)
+    # The rewriter takes a Triton kernel's PTX from its line information.
+    kept = {name: value for name, value in environment.items() if name != "TRITON_DISABLE_LINE_INFO"}
+    return {
+        **kept,
+        **_prepend(environment, "LD_PRELOAD", folder / SHIM.name),
+        **_prepend(environment, "PYTHONPATH", python),
+        **(_prepend(environment, "VLLM_PLUGINS", "cotenant", ",") if "VLLM_PLUGINS" in environment else {}),
+        "COTENANT_PLAN": " ".join(map(str, plan)),
+        "COTENANT_SOCKET": str(folder / SOCKET),
+        "COTENANT_TUNING": str(cache_dir("linears")),
+    }

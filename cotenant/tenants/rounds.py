@@ -1,0 +1,103 @@
+"""The load generator's process: rounds of completion requests to an OpenAI-compatible server. See `load.py`."""
+
+import json
+import os
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
+from itertools import pairwise
+from typing import Any
+from urllib.parse import urlsplit
+
+from cotenant.controller.channel import Channel, serve
+from cotenant.errors import CotenantError
+
+REQUESTS, TOKENS_IN, TOKENS_OUT = 64, 512, 256
+_TOKEN_IDS = range(1_000, 30_000)  # ordinary tokens in every usual vocabulary
+_TIMEOUT_S = 240
+
+Arrivals = list[tuple[float, int]]
+"""When a part of an answer came, and the answer's tokens so far."""
+
+
+class _Server:
+    def __init__(self, url: str) -> None:
+        self._url, self._parts = url, urlsplit(url)
+        self._root = self._parts.path.rstrip("/").removesuffix("/v1")
+
+    def _connect(self, timeout_s: float) -> HTTPConnection:
+        kind = HTTPSConnection if self._parts.scheme == "https" else HTTPConnection
+        return kind(self._parts.netloc, timeout=timeout_s)
+
+    def _ask(self, connection: HTTPConnection, path: str, body: dict[str, Any] | None) -> HTTPResponse:
+        headers = {"Content-Type": "application/json"}
+        if key := os.environ.get("VLLM_API_KEY"):
+            headers["Authorization"] = f"Bearer {key}"
+        connection.request("POST" if body else "GET", self._root + path, json.dumps(body) if body else None, headers)
+        response = connection.getresponse()
+        if response.status != 200 and (body or response.status < 500):
+            said = " ".join(response.read(400).decode(errors="replace").split())
+            raise CotenantError(f"{self._url} answered {path} with status {response.status}: {said}")
+        return response
+
+    def model(self) -> str | None:
+        """Return the model's name, or None while nothing is served."""
+        try:
+            with closing(self._connect(2)) as connection:
+                response = self._ask(connection, "/v1/models", None)
+                return str(json.load(response)["data"][0]["id"]) if response.status == 200 else None
+        except (OSError, HTTPException):
+            return None
+        except (ValueError, LookupError, TypeError):
+            raise CotenantError(f"{self._url} does not list its models as an OpenAI-compatible server does") from None
+
+    def complete(self, model: str, prompt: list[int]) -> Arrivals:
+        body = {"model": model, "prompt": prompt, "max_tokens": TOKENS_OUT, "temperature": 0, "ignore_eos": True}
+        body |= {"stream": True, "stream_options": {"include_usage": True, "continuous_usage_stats": True}}
+        arrivals = [(time.monotonic(), 0)]
+        try:
+            with closing(self._connect(_TIMEOUT_S)) as connection:
+                for line in self._ask(connection, "/v1/completions", body):
+                    if line.startswith(b"data: {"):
+                        count = json.loads(line[6:])["usage"]["completion_tokens"]
+                        if count > arrivals[-1][1]:
+                            arrivals.append((time.monotonic(), count))
+        except (OSError, HTTPException, ValueError, LookupError, TypeError) as error:
+            raise CotenantError(f"a request to {self._url} broke off: {error!r}") from None
+        if arrivals[-1][1] != TOKENS_OUT:
+            raise CotenantError(f"{self._url} gave {arrivals[-1][1]} tokens, not the {TOKENS_OUT} that were asked for")
+        return arrivals
+
+
+def summarise(answers: list[Arrivals]) -> dict[str, Any]:
+    """Return a round's figures for `Tokens`. Decoding alone runs from the last first token to the first last one."""
+    begin_s, end_s = max(each[1][0] for each in answers), min(each[-1][0] for each in answers)
+    steps = [(before, after) for each in answers for before, after in pairwise(each[1:])]
+    return {
+        "tokens": sum(each[-1][1] for each in answers),
+        "seconds": max(each[-1][0] for each in answers) - min(each[0][0] for each in answers),
+        "decode_tokens": sum(after[1] - before[1] for before, after in steps if begin_s < after[0] <= end_s),
+        "decode_seconds": max(end_s - begin_s, 0),
+        "first_s": [each[1][0] - each[0][0] for each in answers],
+        "between_s": [after[0] - before[0] for before, after in steps],
+    }
+
+
+def _main(channel: Channel) -> None:
+    rng = random.Random(0)  # no two prompts share a prefix, so a prefix cache gains nothing
+    while True:
+        request = channel.wait()
+        server = _Server(request["url"])
+        if request["type"] == "model":
+            channel.send("model", model=server.model())
+            continue
+        prompts = [rng.choices(_TOKEN_IDS, k=TOKENS_IN) for _ in range(REQUESTS)]
+        with ThreadPoolExecutor(REQUESTS) as threads:
+            answers = list(threads.map(server.complete, [request["model"]] * REQUESTS, prompts))
+        channel.send("round", **summarise(answers))
+
+
+if __name__ == "__main__":
+    serve(_main)

@@ -1,0 +1,229 @@
+"""Measure vLLM beside the radio: ``python -m experiments.llm OUT.json MODEL [PART...] [-- VLLM_OPTION...]``.
+
+Each part starts ``vllm serve`` once. ``stock`` is the baseline, and comes first.
+"""
+
+import argparse
+import json
+import os
+import socket
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from cotenant.cli.setup import require_gpu
+from cotenant.controller.door import Admission, Door
+from cotenant.controller.policy import Policy
+from cotenant.controller.slots import Length, Records
+from cotenant.modes import Mode
+from cotenant.report.statistics import Statistics
+from cotenant.storage import cache_dir
+from cotenant.tenants import preload
+from cotenant.tenants.command import Command
+from cotenant.tenants.load import Load
+from cotenant.tenants.tokens import Tokens
+from experiments import llamas
+from experiments.sharing import Bench, open_bench
+
+Figures = dict[str, Any]
+
+ALONE_S = 8.0  # of rounds, where no slots are counted
+_RADIO_KEYS = (
+    "work_slots",
+    "misses",
+    "latency_us",
+    "gpu_time_us",
+    "tiers",
+    "tier_changes",
+    "held",
+    "squeezed",
+    "wrong",
+)
+# What vLLM's log says as each phase of its start begins.
+_PHASES = {
+    "start": "",
+    "load weights": "Starting to load model",
+    "compile and capture": "Model loading took",
+    "first requests": "Application startup complete",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Setting:
+    model: str
+    options: list[str]
+    work_slots: int
+    logs: Path
+
+
+class Server:
+    """``vllm serve``, and the load generator. Its output goes to a file."""
+
+    def __init__(self, setting: Setting, name: str) -> None:
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            port = probe.getsockname()[1]
+        self._log = setting.logs / f"vllm-{setting.model}-{name}.log"
+        self._log.write_text("")
+        command = llamas.serve_command(cache_dir("models"), setting.model, port) + setting.options
+        self._arguments = ["sh", "-c", 'exec "$@" >"$0" 2>&1', str(self._log), *command]
+        self._ended = threading.Event()
+        self._load = Load(f"http://127.0.0.1:{port}", self._ended)
+        self._command: Command | None = None
+
+    def start(self, admission: Admission | None, slice_us: float = preload.SLICE_US) -> None:
+        def watch() -> None:
+            while command.is_running:
+                time.sleep(0.1)
+            self._ended.set()
+
+        self._command = command = Command(self._arguments, admission, slice_us=slice_us)
+        threading.Thread(target=watch, daemon=True).start()
+        self._load.warm_up()
+        if self._ended.is_set():
+            raise RuntimeError(f"vLLM ended:\n{self._log.read_text()[-3000:]}")
+
+    def phase(self) -> str:
+        text = self._log.read_text(errors="replace")
+        return [name for name, sign in _PHASES.items() if sign in text][-1]
+
+    def measure(self, is_enough: Callable[[Tokens], bool]) -> Figures:
+        tokens, service = Tokens(), self._command and self._command.service
+        changes = service.tier_changes if service else 0
+        if service:
+            service.coverage.restart()
+        self._load.measure(tokens, is_enough)
+        shim = (
+            {"coverage": service.coverage.figures(), "tier_changes": service.tier_changes - changes} if service else {}
+        )
+        return {"tokens": tokens.figures(), **shim}
+
+    def close(self) -> None:
+        with closing(self._load):
+            if self._command:
+                self._command.close()
+
+
+def beside(
+    bench: Bench, policy: Policy, work: Callable[[dict[str, Statistics]], Any], phase: Callable[[], str]
+) -> Figures:
+    """Run the radio for as long as ``work`` takes. Returns its result, and the radio's figures by ``phase``."""
+    phases: dict[str, Statistics] = {}
+    started, names = threading.Event(), [(0.0, "")]
+
+    def keep(records: Records, tally: Counter[str]) -> None:
+        if time.monotonic() - names[0][0] > 0.05:
+            names[0] = (time.monotonic(), phase())
+        phases.setdefault(names[0][1], Statistics(bench.deadline_us)).add(records, tally)
+        if len(records):
+            started.set()
+
+    with ThreadPoolExecutor(1) as thread:
+        working = thread.submit(lambda: started.wait(30) and work(phases))
+        outcome = bench.supervisor.run(policy, bench.model, Length(), keep, working.done)
+    radio = {name: {key: each.figures()[key] for key in _RADIO_KEYS} for name, each in phases.items()}
+    return {"result": working.result(), "radio": radio, "power": outcome.power, "failures": outcome.failures}
+
+
+@contextmanager
+def _shared(
+    setting: Setting, name: str, scenario: str, results: Figures, **options: float
+) -> Iterator[tuple[Callable[..., Figures], Server]]:
+    """Start and stop the server while the radio runs, and note what that does to it."""
+    with ExitStack() as stack:
+        bench = stack.enter_context(open_bench(scenario, setting.work_slots))
+        policy = Policy(Mode.FULL, bench.deadline_us)
+        admission = bench.supervisor.admission(policy, bench.model)
+        stack.enter_context(closing(Door(admission)))
+        server = stack.enter_context(closing(Server(setting, name)))
+        results["terms"] = asdict(admission.terms)
+        results["starting"] = beside(bench, policy, lambda _: server.start(admission, **options), server.phase)["radio"]
+
+        def measure(*, is_static: bool = False) -> Figures:
+            def rounds(phases: dict[str, Statistics]) -> Figures:
+                return server.measure(lambda _: phases["run"].work_slots >= setting.work_slots)
+
+            run = beside(
+                bench, replace(policy, tier=admission.terms.tiers[-1]) if is_static else policy, rounds, lambda: "run"
+            )
+            return {**run.pop("result"), **run, "radio": run["radio"]["run"]}
+
+        yield measure, server
+        results["starting"] |= beside(bench, policy, lambda _: server.close(), lambda: "stop")["radio"]
+
+
+def stock(setting: Setting, results: Figures) -> None:
+    with closing(Server(setting, "stock")) as server:
+        server.start(None)
+        results["alone"] = server.measure(lambda tokens: tokens.seconds >= ALONE_S)
+
+
+def typical(setting: Setting, results: Figures) -> None:
+    with _shared(setting, "typical", "typical", results) as (measure, server):
+        results["no radio work"] = server.measure(lambda tokens: tokens.seconds >= ALONE_S)
+        results["full"] = measure()
+
+
+def memory(setting: Setting, results: Figures) -> None:
+    with _shared(setting, "memory", "memory", results) as (measure, _):
+        results["full"] = measure()
+
+
+def bursty(setting: Setting, results: Figures) -> None:
+    with _shared(setting, "bursty", "bursty", results) as (measure, _):
+        results["full"] = measure()
+        results["static"] = measure(is_static=True)
+
+
+def slices(setting: Setting, results: Figures) -> None:
+    """``bursty``, with graphs cut into pieces of one slot."""
+    with _shared(setting, "slices", "bursty", results, slice_us=500) as (measure, _):
+        results["full"] = measure()
+
+
+PARTS = {each.__name__: each for each in (stock, typical, memory, bursty, slices)}
+
+
+def _add_retained(runs: Figures, alone: Figures) -> None:
+    for run in runs.values():
+        if tokens := run.get("tokens"):
+            run["retained"] = {key: tokens[key] and tokens[key] / alone[key] for key in ("per_s", "decode_per_s")}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("model", choices=llamas.SHAPES)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; all by default")
+    parser.add_argument("--work-slots", type=int, default=50_000)
+    split = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
+    arguments = parser.parse_args(sys.argv[1:split])
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"no such part: {', '.join(unknown)}")
+    os.environ.update(llamas.ENVIRONMENT)
+    setting = Setting(arguments.model, sys.argv[split + 1 :], arguments.work_slots, arguments.out.parent)
+    gpu = require_gpu("this experiment")
+    results: Figures = {"format": "cotenant-llm", "version": 1, "gpu": gpu.name, "model": setting.model}
+    results["options"] = setting.options
+    for name in [each for each in PARTS if each in (arguments.parts or PARTS)]:
+        try:
+            PARTS[name](setting, results.setdefault(name, {}))
+        finally:
+            if alone := results.get("stock", {}).get("alone"):
+                _add_retained(results[name], alone["tokens"])
+            arguments.out.write_text(json.dumps(results, indent=1) + "\n")
+        for run, figures in results[name].items():
+            print(
+                name, run, json.dumps({key: value for key, value in figures.items() if key != "coverage"}), flush=True
+            )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,206 @@
+"""``programs.py NAME CUBIN [ARGUMENT]``: CUDA programs that know nothing of cotenant, for the fake card and real ones.
+
+Each prints JSON lines, and reads a line when it waits for the test.
+"""
+
+import ctypes
+import json
+import os
+import random
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+from cuda.bindings import driver as cu
+
+
+def call(function, *arguments):
+    status, *outputs = function(*arguments)
+    assert status == 0, (function.__name__, status)
+    return outputs[0] if len(outputs) == 1 else outputs
+
+
+def say(value):
+    print(json.dumps(value), flush=True)
+
+
+class Card:
+    def __init__(self, cubin):
+        call(cu.cuInit, 0)
+        self.context = call(cu.cuDevicePrimaryCtxRetain, 0)
+        call(cu.cuCtxSetCurrent, self.context)
+        module = call(cu.cuModuleLoadData, Path(cubin).read_bytes())
+        self.kernels = {
+            name: call(cu.cuModuleGetFunction, module, name.encode()) for name in ("step", "mark_sms", "spin")
+        }
+        self.num_sms = call(cu.cuDeviceGetAttribute, cu.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 0)
+
+    def stream(self):
+        return call(cu.cuStreamCreate, cu.CUstream_flags.CU_STREAM_NON_BLOCKING)
+
+    def zeros(self, words):
+        address = int(call(cu.cuMemAlloc, 4 * words))
+        call(cu.cuMemsetD32, address, 0, words)
+        return address
+
+    def launch(self, name, stream, address, number=0, blocks=1, *, ex=False):
+        values = ((address, number), (ctypes.c_void_p, ctypes.c_uint32))
+        if not ex:
+            return call(cu.cuLaunchKernel, self.kernels[name], blocks, 1, 1, 1, 1, 1, 0, stream, values, 0)
+        config = cu.CUlaunchConfig()
+        config.gridDimX, config.hStream = blocks, stream
+        config.gridDimY = config.gridDimZ = config.blockDimX = config.blockDimY = config.blockDimZ = 1
+        return call(cu.cuLaunchKernelEx, config, self.kernels[name], values, 0)
+
+    def capture(self, enqueue):
+        stream = self.stream()
+        call(cu.cuStreamBeginCapture, stream, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
+        enqueue(stream)
+        graph = call(cu.cuStreamEndCapture, stream)
+        return graph, call(cu.cuGraphInstantiate, graph, 0)
+
+    def read(self, address, count, dtype=np.uint32, stream=0):
+        call(cu.cuStreamSynchronize, stream)
+        array = np.empty(count, dtype)
+        call(cu.cuMemcpyDtoH, array.ctypes.data, address, array.nbytes)
+        return array
+
+    def sms_used(self, enqueue, stream=0):
+        call(cu.cuMemsetD32Async, self.marks, 0, 256, stream)
+        enqueue()
+        return int(self.read(self.marks, 256, stream=stream).sum())
+
+
+def _walk(card, seed):
+    """Pass one cell through a random series of streams and calls. Returns what was read, and what should have been."""
+    call(cu.cuCtxSetCurrent, card.context)
+    rng, streams = random.Random(seed), [card.stream() for _ in range(6)] + [cu.CUstream(0)] * (seed % 2)
+    cell, event = card.zeros(2), call(cu.cuEventCreate, 0)
+    pinned = np.frombuffer((ctypes.c_uint32 * 2048).from_address(int(call(cu.cuMemHostAlloc, 8192, 0))), np.uint32)
+
+    def body(stream):
+        card.launch("step", stream, cell, 3)
+        call(cu.cuMemcpyDtoDAsync, cell + 4, cell, 4, stream)
+        call(cu.cuMemsetD32Async, cell, 9, 1, stream)
+        card.launch("step", stream, cell + 4, 7, ex=True)
+        call(cu.cuMemcpyDtoDAsync, cell, cell + 4, 4, stream)
+
+    _, graph = card.capture(body)
+    value, stream, expected = 0, streams[0], {}
+    for place in range(len(pinned)):
+        number, action = rng.randrange(1000), rng.choices("kgsuwrep", [6, 3, 0.3, 0.3, 3, 2, 0.5, 0.5])[0]
+        if action == "k":
+            card.launch("step", stream, cell, number, ex=number % 2)
+            value = value * 31 + number
+        elif action == "g":
+            call(cu.cuGraphLaunch, graph, stream)
+            value = (value * 31 + 3) * 31 + 7
+        elif action == "s":
+            call(cu.cuMemsetD32Async, cell, value := number, 1, stream)
+        elif action == "u":
+            pinned[place] = value = number
+            call(cu.cuMemcpyHtoDAsync, cell, pinned[place:].ctypes.data, 4, stream)
+        elif action == "r":
+            call(cu.cuMemcpyDtoHAsync, pinned[place:].ctypes.data, cell, 4, stream)
+            expected[place] = value
+        else:
+            call(cu.cuEventRecord, event, stream)
+            before, stream = stream, rng.choice(streams)
+            if action == "w":
+                call(cu.cuStreamWaitEvent, stream, event, 0)
+            else:
+                call(*((cu.cuEventSynchronize, event) if action == "e" else (cu.cuStreamSynchronize, before)))
+        value %= 2**32
+    call(cu.cuStreamSynchronize, stream)
+    return {"read": pinned[list(expected)].tolist(), "expected": list(expected.values())}
+
+
+def order(card):
+    say(_walk(card, 1))
+    results = []
+    threads = [threading.Thread(target=lambda seed=seed: results.append(_walk(card, seed))) for seed in (2, 4, 3)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    for result in results:
+        say(result)
+
+
+def where(card):
+    """Each time it is told to, say on how many SMs each way of launching runs."""
+    card.marks, side = card.zeros(256), card.stream()
+
+    def launch(stream, **options):
+        card.launch("mark_sms", stream, card.marks, blocks=4096, **options)
+
+    _, graph = card.capture(launch)
+    while sys.stdin.readline():
+        counts = {card.sms_used(lambda: launch(0)), card.sms_used(lambda: launch(side, ex=True), side)}
+        counts |= {card.sms_used(lambda: call(cu.cuGraphLaunch, graph, side), side) for _ in range(5)}
+        say({"told": card.num_sms, "used": sorted(counts)})
+
+
+def spins(card, duration_us):
+    """Say when each of many launches ran, half of them in a graph."""
+    times, stream = card.zeros(4096), card.stream()
+
+    def launch(on):
+        for _ in range(4):
+            card.launch("spin", on, times, 1000 * int(duration_us))
+
+    _, graph = card.capture(launch)
+    for _ in range(12):
+        launch(stream)
+        call(cu.cuGraphLaunch, graph, stream)
+        call(cu.cuStreamSynchronize, stream)
+    words = card.read(times, 2048, np.uint64)
+    say(words[1 : words[0] + 1].reshape(-1, 2).tolist())
+    sys.stdin.readline()
+
+
+def updates(card):
+    cell = card.zeros(1)
+    graph, executable = card.capture(lambda stream: card.launch("step", stream, cell, 1))
+
+    def result():
+        for _ in range(5):
+            call(cu.cuMemsetD32Async, cell, 0, 1, 0)
+            call(cu.cuGraphLaunch, executable, 0)
+            value = int(card.read(cell, 1)[0])
+        return value
+
+    seen = [result()]
+    call(cu.cuGraphExecUpdate, executable, card.capture(lambda stream: card.launch("step", stream, cell, 2))[0])
+    seen.append(result())
+    (node,), _ = call(cu.cuGraphGetNodes, graph, 1)
+    parameters = call(cu.cuGraphKernelNodeGetParams, node)
+    values = np.array([cell, 3], np.uint64)
+    pointers = values.ctypes.data + np.array([0, 8], np.uint64)
+    parameters.kernelParams = pointers.ctypes.data
+    call(cu.cuGraphExecKernelNodeSetParams, executable, node, parameters)
+    say([*seen, result()])
+
+
+def refused(card):
+    values = ((card.zeros(1), 0), (ctypes.c_void_p, ctypes.c_uint32))
+    too_large = cu.cuLaunchCooperativeKernel(card.kernels["step"], 32 * card.num_sms + 1, 1, 1, 1, 1, 1, 0, 0, values)
+    say([too_large[0].name, cu.cuLaunchGrid(card.kernels["step"], 1, 1)[0].name])
+
+
+def busy(card, ending):
+    """Leave work in flight, then end in one way or another."""
+    cell = card.zeros(1)
+    for _ in range(100):
+        card.launch("step", 0, cell, 7)
+    say("launched")
+    if ending == "_exit":
+        os._exit(3)
+    while ending == "never":
+        card.launch("step", 0, cell, 7)
+        threading.Event().wait(0.001)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](Card(sys.argv[2]), *sys.argv[3:])

@@ -1,0 +1,177 @@
+import re
+import subprocess
+
+import pytest
+
+from cotenant.gpu.compiler import compile_ptx
+from cotenant.gpu.ptxas import Ptxas
+from cotenant.tenants.preload import SHIM
+from cotenant.tenants.service import compile_mark
+from tests.hosts import HERE, until
+from tests.support import cuda_headers
+
+START_NS = 1_000_000_000  # of the fake card's clock
+
+
+@pytest.mark.parametrize("tiers", [(8,), (8, 16)])
+def test_a_program_keeps_the_order_of_its_streams(host, tiers):
+    host.start("order", tiers=tiers, window_us=15, unheld_tier=16)
+    walks = host.finish()
+    assert len(walks) == 4
+    for walk in walks:
+        assert len(walk["read"]) > 100
+        assert walk["read"] == walk["expected"]
+
+
+def test_every_way_of_launching_follows_the_tier(host):
+    host.start("where", tiers=(8, 16))
+    for tier in (8, 16, 8):
+        host.set_floor(tier)
+        assert host.answer(ask=True) == {"told": host.num_sms - 16, "used": [host.num_sms - tier]}
+        assert host.claim() == (tier, 0)
+    host.finish()
+    assert host.service.tier_changes == 2
+    assert host.claim() == (0, 0)
+
+
+def test_an_idle_program_gives_its_half_up(host):
+    host.start("where", tiers=(8, 16))
+    host.answer(ask=True)
+    assert host.claim() == (8, 0)
+    host.set_floor(16)
+    until(lambda: host.claim() == (0, 0))
+
+
+def test_a_graph_runs_as_it_was_last_updated(host):
+    host.start("updates")
+    assert host.finish() == [[1, 2, 3]]
+
+
+def test_what_cannot_be_confined_fails_with_a_message(host):
+    host.start("refused")
+    assert host.finish() == [["CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE", "CUDA_ERROR_NOT_SUPPORTED"]]
+    assert "does not fit this program's part of the GPU" in host.errors
+    assert "cuLaunchGrid cannot be confined" in host.errors
+
+
+@pytest.mark.parametrize("is_gated", [True, False])
+def test_a_launch_gate_keeps_a_kernel_out_of_holds(fake_host, is_gated):
+    starts_ns = [START_NS + 500_000 * number for number in range(1, 31)]
+    fake_host.set_holds(starts_ns, 100_000)
+    fake_host.start("spins", 90, window_us=380 * is_gated, is_gated=is_gated)
+    (runs,) = fake_host.finish()
+    assert len(runs) == 96
+    assert runs[-1][1] < starts_ns[-1]
+    overlaps = sum(begin < start + 100_000 and end > start for begin, end in runs for start in starts_ns)
+    coverage = fake_host.service.coverage.figures()
+    assert (overlaps == 0) == is_gated
+    assert coverage["at_launch" if is_gated else "ungated"] == 1
+    assert coverage["gpu_time_s"] == pytest.approx(96 * 90e-6, rel=0.02)
+
+
+def test_a_kernel_too_long_for_the_gaps_leaves_the_radio_its_unheld_tier(host):
+    host.start("spins", 600, window_us=380, unheld_tier=16)
+    claims = set()
+    until(lambda: claims.add(host.claim()) or (16, 16) in claims)
+    host.answer()
+    until(lambda: host.claim() == (0, 0))
+    host.finish()
+    coverage = host.service.coverage.figures()
+    assert coverage["ungated"] > 0.99
+    assert coverage["largest"]["ungated"][0]["name"] == "spin"
+
+
+@pytest.mark.parametrize("options", [(), ("--fmad=false",)])
+def test_a_cubin_with_its_ptx_is_gated_as_it_loads(host, options):
+    host.cubin.write_bytes(Ptxas(None, "-lineinfo", *options)(with_lines(host.arch), f"sm_{host.arch}")[0])
+    host.start("spins", 50)
+    assert len(host.finish()[0]) == 96
+    assert host.service.coverage.figures()["in_kernel"] > 0.99
+
+
+def test_a_cubin_that_its_ptx_does_not_reproduce_is_left_alone(fake_host):
+    fake_host.cubin.write_bytes(Ptxas(None, "-lineinfo", "-O0")(with_lines(90), "sm_90")[0])
+    fake_host.start("spins", 50)
+    fake_host.finish()
+    coverage = fake_host.service.coverage.figures()
+    assert coverage["at_launch"] == 1
+    assert "the same machine code" in coverage["refused"]["spin"]
+
+
+def with_lines(arch):
+    ptx = compile_ptx(HERE / "kernels.cu", arch)
+    return ptx.replace("\tret;", "\t.loc 1 1 1\n\tret;") + '\n.file 1 "kernels.cu"\n'
+
+
+@pytest.mark.parametrize(("ending", "status"), [("exit", 0), ("_exit", 3)])
+def test_a_program_drains_before_it_ends(fake_host, ending, status):
+    fake_host.start("busy", ending)
+    fake_host.finish(status)
+    assert (fake_host.folder / "driver.log").read_text().splitlines()[-2:] == ["lanes busy", "lanes idle"]
+    assert fake_host.claim() == (0, 0)
+
+
+def test_the_claim_of_a_killed_program_is_ended_and_no_other(fake_host):
+    first = fake_host.start("busy", "never")
+    fake_host.answer()
+    second = fake_host.start("busy", "never")
+    fake_host.answer()
+    first.kill(), first.wait()
+    fake_host.files.clear_abandoned_claims()
+    claims = fake_host.claim(1), fake_host.claim(2)
+    second.kill()
+    assert claims == ((0, 0), (8, 0))
+
+
+def test_a_program_that_links_to_the_driver_is_confined_too(fake_host, lazy_driver):
+    source = fake_host.folder / "linked.cpp"
+    source.write_text("""
+        #include <cuda.h>
+        #include <dlfcn.h>
+        #include <cstdio>
+        int main() {
+            unsigned marks[3][32] = {}, zero = 0;
+            CUfunction kernel;
+            cuModuleGetFunction(&kernel, nullptr, "mark_sms");
+            void* library = dlopen("libcuda.so.1", RTLD_NOW);
+            using Launch = decltype(&cuLaunchKernel);
+            Launch ways[] = {cuLaunchKernel, Launch(dlsym(library, "cuLaunchKernel")),
+                             Launch(dlsym(RTLD_NEXT, "cuLaunchKernel"))};
+            for (int way = 0; way < 3; ++way) {
+                unsigned *own = marks[way], count = 0;
+                void* values[] = {&own, &zero};
+                ways[way](kernel, 1, 1, 1, 1, 1, 1, 0, nullptr, values, nullptr);
+                cuStreamSynchronize(nullptr);
+                for (unsigned mark : marks[way]) count += mark;
+                printf("%u\\n", count);
+            }
+        }""")
+    program = source.with_suffix("")
+    subprocess.run(
+        ["g++", f"-I{cuda_headers()}", source, lazy_driver / "libcuda.so.1", "-ldl", "-o", program], check=True
+    )
+    fake_host.popen([program])
+    assert fake_host.finish() == [16, 16, 16]
+
+
+def test_every_call_that_orders_a_stream_is_hooked():
+    header = (cuda_headers() / "cuda.h").read_text()
+    declared = re.findall(
+        r"CUresult CUDAAPI (\w+)\s*\(([^;]*)\);", header[: header.index("    #undef cuMemHostRegister")]
+    )
+    harmless = re.compile("cuStream(Get|Set|IsCapturing|EndCapture|UpdateCapture|CopyAttributes)")
+    names = [
+        name
+        for name, parameters in declared
+        if re.search(r"CUstream \w", parameters) or re.match("cuMem(cpy|set)", name)
+    ]
+    renamed = dict(re.findall(r"#define (cu\w+) +(?:__CUDA_API_PT\w+\()?(\w+)", header))
+    exported = set(subprocess.check_output(["nm", "-D", "--defined-only", SHIM], text=True).split())
+    wanted = {renamed.get(name, name) for name in names if not harmless.match(name)}
+    assert len(wanted) > 70
+    assert wanted - exported == set()
+
+
+@pytest.mark.parametrize("arch", [80, 86, 89, 90, 100, 120])
+def test_the_mark_compiles(arch):
+    assert compile_mark(arch).startswith(b"\x7fELF")

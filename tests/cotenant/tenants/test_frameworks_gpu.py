@@ -1,0 +1,68 @@
+import importlib.util
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import ROOT
+
+torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.gpu
+
+PROGRAMS = Path(__file__).with_name("torch_programs.py")
+BF16_ROUNDING = 2**-8
+
+
+def error(value, reference):
+    return float((value.double() - reference.double()).norm() / reference.double().norm())
+
+
+def run_both(host, name):
+    """Return a program's results under the shim, and as it is."""
+    paths = [host.folder / each / "results.pt" for each in ("shared", "stock")]
+    for path in paths:
+        path.parent.mkdir()
+    environment = {"PYTHONPATH": f"{ROOT}:{host.environment.get('PYTHONPATH', '')}"}
+    host.popen([sys.executable, PROGRAMS, name, paths[0]], environment, tiers=(8, 56), unheld_tier=80, window_us=400)
+    with subprocess.Popen([sys.executable, PROGRAMS, name, paths[1]], env=host.environment | environment) as stock:
+        host.finish()
+    assert stock.returncode == 0
+    return [torch.load(path) for path in paths]
+
+
+def test_pytorch_gives_the_same_answers_eager_compiled_captured_and_training(real_host):
+    shared, stock = run_both(real_host, "pytorch")
+    errors = {name: error(shared[name], stock[name]) for name in stock}
+    assert len(errors) == 7
+    assert max(errors.values()) < 2 * BF16_ROUNDING, errors
+    coverage = real_host.service.coverage.figures()
+    print(errors, coverage)
+    assert not coverage["refused"]
+    assert any(name.startswith("triton_") for name in real_host.service.coverage.times_ns["in_kernel"])
+
+
+def test_gated_linears_are_right_and_bit_identical_to_ungated_ones(real_host):
+    results = []
+    for is_gated in (True, False):
+        real_host.popen([sys.executable, PROGRAMS, "linears", real_host.folder / "results.pt"], is_gated=is_gated)
+        real_host.finish()
+        gated = {"narrow_linear", "wide_linear"} & set(real_host.service.coverage.times_ns["in_kernel"])
+        assert (len(gated), real_host.service.coverage.refused) == (2 * is_gated, {})
+        results.append(torch.load(real_host.folder / "results.pt"))
+    assert len(results[0]) > 20
+    for name, value in results[0].items():
+        assert torch.equal(value, results[1][name]), name
+        assert error(value, results[0][f"{name.split()[0]} exact"]) < BF16_ROUNDING, name
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("vllm"), reason="needs vLLM")
+@pytest.mark.parametrize(("name", "rounding"), [("vllm_bf16", 2 * BF16_ROUNDING), ("vllm_fp8", 2**-4)])
+def test_logits_agree_with_stock_vllm(real_host, name, rounding):
+    shared, stock = run_both(real_host, name)
+    coverage = real_host.service.coverage.figures()
+    print(error(shared["logits"], stock["logits"]), coverage)
+    assert len(stock["logits"]) == 60
+    assert error(shared["logits"], stock["logits"]) < rounding
+    assert not coverage["refused"]
+    assert coverage["in_kernel"] > 0

@@ -1,0 +1,103 @@
+"""``torch_programs.py NAME OUT``: PyTorch and vLLM programs that know nothing of cotenant. Each saves its results."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import torch
+
+
+def _model():
+    torch.manual_seed(0)
+    layers = [torch.nn.Linear(2048, 8192), torch.nn.GELU(), torch.nn.Linear(8192, 2048, bias=False)]
+    return torch.nn.Sequential(*layers, torch.nn.LayerNorm(2048)).cuda().bfloat16()
+
+
+def _input(rows):
+    return torch.randn(rows, 2048, generator=torch.Generator().manual_seed(rows)).cuda().bfloat16()
+
+
+def pytorch():
+    results, model = {}, _model()
+    with torch.no_grad():
+        for rows in (1, 50, 20_000):
+            results[f"eager {rows}"] = model(_input(rows))[-64:]
+        side, x = torch.cuda.Stream(), _input(64)
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            results["side stream"] = model(x)
+        torch.cuda.current_stream().wait_stream(side)
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            y = model(x)
+        for scale in range(200):
+            x.copy_(_input(64) * (scale % 3 + 1))
+            graph.replay()
+        results["graph"] = y.clone()
+        compiled = torch.compile(model, mode="reduce-overhead")
+        for _ in range(8):
+            results["compiled"] = compiled(_input(24)).clone()
+    optimiser = torch.optim.SGD(model.parameters(), lr=0.1)
+    for _ in range(3):
+        optimiser.zero_grad()
+        (model(x := _input(16_384)) - x).float().square().mean().backward()
+        optimiser.step()
+    return results | {"gradient": model[0].weight.grad[:64]}
+
+
+def linears():
+    """Every tiling on ragged shapes. It is the one program here that uses the adapters."""
+    from cotenant_adapters.linear import Product, num_sms
+    from cotenant_adapters.tuner import tilings
+
+    results = {}
+    torch.manual_seed(0)
+    for dtype, m, n, k in [
+        (torch.bfloat16, 3, 1040, 4352),
+        (torch.float16, 50, 4096, 3072),
+        (torch.float8_e4m3fn, 200, 2064, 2304),
+        (torch.bfloat16, 2500, 1296, 768),
+    ]:
+        x, w = (torch.randn(rows, k, device="cuda").to(dtype) for rows in (m, n))
+        out = dtype if dtype.itemsize == 2 else torch.bfloat16
+        bias = torch.randn(n, device="cuda").to(out) if m != 50 else None
+        scales = [torch.rand(size, device="cuda") if dtype != out else None for size in (m, 1)]
+        exact = x.double() @ w.double().T * (scales[0][:, None] * scales[1] if dtype != out else 1)
+        results[f"{m} exact"] = exact if bias is None else exact + bias
+        product = Product(x, w, torch.empty(m, n, dtype=out, device="cuda"), None, bias, *scales)
+        for tiling in tilings(product.shape, num_sms()):
+            for _ in range(2):
+                product.y.fill_(torch.nan)
+                tiling.bind(product)()
+            results[f"{m} {tiling}"] = product.y.clone()
+    return results
+
+
+def _logprobs(**options):
+    from vllm import LLM, SamplingParams
+
+    from experiments.llamas import ENVIRONMENT, write_model
+
+    os.environ.update(ENVIRONMENT)
+    folder = write_model(Path(sys.argv[2]).parent, "tiny")
+    options |= {"load_format": "dummy", "skip_tokenizer_init": True, "max_num_seqs": 8, "max_model_len": 1024}
+    llm = LLM(str(folder), kv_cache_memory_bytes=1 << 28, gpu_memory_utilization=0.05, max_logprobs=-1, **options)
+    prompts = [{"prompt_token_ids": list(range(1000 * row, 1000 * row + 300))} for row in range(1, 6)]
+    # One token is allowed, so that both runs go on alike.
+    sampling = SamplingParams(temperature=0, max_tokens=12, logprobs=-1, allowed_token_ids=[7], detokenize=False)
+    steps = [step for each in llm.generate(prompts, sampling, use_tqdm=False) for step in each.outputs[0].logprobs]
+    values = torch.tensor([[step[token].logprob for token in sorted(step)] for step in steps], dtype=torch.float64)
+    return {"logits": values - values.mean(1, keepdim=True)}
+
+
+def vllm_bf16():
+    return _logprobs()
+
+
+def vllm_fp8():
+    return _logprobs(quantization="fp8")
+
+
+if __name__ == "__main__":
+    torch.save({name: value.cpu() for name, value in globals()[sys.argv[1]]().items()}, sys.argv[2])
+    print(json.dumps("saved"))
