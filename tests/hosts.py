@@ -62,7 +62,9 @@ class Host:
     def popen(self, command, environment=(), **terms):
         folder = Path(self._stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp")))
         admission = self.admission(**terms)
-        self.service = self._stack.enter_context(closing(Service(folder / preload.SOCKET, admission)))
+        self.service = self._stack.enter_context(
+            closing(Service(folder / preload.SOCKET, admission, lambda pid: False))
+        )
         errors = self._stack.enter_context((self.folder / "errors").open("w"))
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": errors}
         whole = preload.prepare(folder, admission.terms, {**self.environment, **dict(environment)}, slice_us=20)

@@ -5,6 +5,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -109,6 +110,10 @@ EXPORT void _exit(int status) {
     before_exit();
     for (;;) syscall(SYS_exit_group, status);
 }
+
+// vLLM's server, for one, kills its engine without waiting for it.
+EXPORT int kill(pid_t pid, int number) noexcept { return signal_safely(pid, number); }
+EXPORT int killpg(pid_t group, int number) noexcept { return group < 0 ? (errno = EINVAL, -1) : signal_safely(-group, number); }
 
 #define SYMBOL(symbol)                                                                                   \
     EXPORT int symbol(PARAMETERS) {                                                                      \

@@ -1,12 +1,15 @@
 #include "link.h"
 
 #include <poll.h>
+#include <signal.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <cstring>
+#include <optional>
 #include <sstream>
 
 #include "driver.h"
@@ -98,6 +101,15 @@ Message Link::receive() const {
 Message Link::ask(char type, const std::string& body) const {
     if (Message answer; send(type, body) && (answer = receive()).type == type) return answer;
     throw Error("the cotenant that started this program did not answer", CUDA_ERROR_NOT_PERMITTED);
+}
+
+int signal_safely(int pid, int number) {
+    std::optional<Link> link;  // the others stay frozen until it closes
+    if (number == SIGKILL || number == SIGTERM || number == SIGINT || number == SIGHUP) try {
+        if (link.emplace().ask('K', std::to_string(pid)).body.empty()) return errno = EPERM, -1;
+    } catch (const Error&) {  // the host has gone, and its radio with it
+    }
+    return int(syscall(SYS_kill, pid, number));
 }
 
 }  // namespace cotenant

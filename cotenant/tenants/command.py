@@ -14,7 +14,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, nullcontext, suppress
 from pathlib import Path
 from typing import IO
@@ -28,7 +28,6 @@ from cotenant.tenants.service import Service
 SIGNALS = ((signal.SIGINT, 30.0), (signal.SIGTERM, 15.0), (signal.SIGKILL, 15.0))
 """How a command is stopped, and the seconds that it gets after each."""
 
-_DYING_S = 0.2  # in which a process with no handler for the signal has ended
 _MAX_LINE_BYTES = 1 << 16
 
 
@@ -78,10 +77,12 @@ class Command:
         self.was_stopped = False
         environment: Mapping[str, str] = self._mps.environment if self._mps else os.environ
         with ExitStack() as stack:
-            if admission and admission.terms.tiers:
+            if admission and self._mps and admission.terms.tiers:
                 # In /tmp, as the paths of a socket and of a preloaded library must be short and plain.
                 folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cotenant-", dir="/tmp")))
-                self.service = stack.enter_context(closing(Service(folder / preload.SOCKET, admission)))
+                self.service = stack.enter_context(
+                    closing(Service(folder / preload.SOCKET, admission, self._mps.terminate_client))
+                )
                 environment = preload.prepare(folder, admission.terms, environment, slice_us)
             self._started_s = time.monotonic()
             self._process = self._start(arguments, environment, is_quiet)
@@ -142,22 +143,25 @@ class Command:
         status = self._process.returncode
         return status if status is None or status >= 0 else 128 - status
 
+    def _group(self) -> Iterator[int]:
+        for entry in Path("/proc").glob("[0-9]*"):
+            with suppress(ProcessLookupError):
+                if os.getpgid(int(entry.name)) == self._process.pid:
+                    yield int(entry.name)
+
     def _signal(self, number: signal.Signals) -> None:
-        if self.service:
-            quiet = self.service.frozen()
-        else:  # with no shim, nothing says when it is drained
-            quiet = nullcontext([self._process.pid] if self._mps and number != signal.SIGINT else [])  # type: ignore[assignment]
-        with quiet as busy:
-            for pid in busy:
-                if self._mps and not self._mps.terminate_client(pid):
-                    raise CotenantError(f"the command (process {pid}) does not drain, and MPS could not detach it")
+        # With no shim, nothing says when it has drained.
+        if self._mps and not self.service and not all(map(self._mps.terminate_client, self._group())):
+            raise CotenantError(
+                f"MPS could not detach the command (process {self._process.pid}), so it is left running"
+            )
+        with self.service.frozen() if self.service else nullcontext():
             with suppress(ProcessLookupError):
                 os.killpg(self._process.pid, number)
             for pid in self.service.pids if self.service else ():
                 with suppress(ProcessLookupError):
                     if os.getpgid(pid) != self._process.pid:
                         os.kill(pid, number)
-            time.sleep(_DYING_S)
 
     def stop(self) -> None:
         self.was_stopped |= self._ended_s is None

@@ -5,6 +5,7 @@ J      a process is about to launch                the timetable's files, and th
 R      after J: its tier, and its kernels' times
 F      to it after J: launch nothing until told    whether it has drained
 G      a cubin with its PTX                        the gated kernels' names and the twin, or nothing
+K      a process is about to signal another        once that has drained, whether it may
 T      tokens that a server has made, as JSON
 =====  ==========================================  ====================================================
 """
@@ -16,7 +17,8 @@ import queue
 import socket
 import struct
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import astuple, dataclass, field
 from pathlib import Path
@@ -34,6 +36,7 @@ MARK_SOURCE = Path(__file__).parents[1] / "shim/mark.cu"
 FREEZE_TIMEOUT_S = 30.0
 _HEAD = struct.Struct("<cI")
 _GATERS = 4
+_DYING_S = 0.2  # in which a process with no handler for a signal has ended
 
 
 def compile_mark(arch: int) -> bytes:
@@ -56,9 +59,19 @@ class _Client:
     tier_changes: int = 0
     answers: queue.SimpleQueue[bool] = field(default_factory=queue.SimpleQueue)
 
+    def tell(self, kind: bytes) -> None:
+        with suppress(OSError):
+            self.connection.sendall(_frame(kind))
+
+    def has_drained(self) -> bool:
+        try:
+            return self.answers.get(timeout=FREEZE_TIMEOUT_S)
+        except queue.Empty:
+            return False
+
 
 class Service:
-    """Listens at ``path`` until `close`.
+    """Listens at ``path`` until `close`. ``detach`` cuts a process that will not drain off from the GPU.
 
     Attributes
     ----------
@@ -66,7 +79,8 @@ class Service:
     tokens : Tokens
     """
 
-    def __init__(self, path: Path, admission: Admission) -> None:
+    def __init__(self, path: Path, admission: Admission, detach: Callable[[int], bool]) -> None:
+        self._detach, self._freezing = detach, threading.Lock()
         self._admission, self._mark = admission, compile_mark(admission.arch)
         self.coverage, self.tokens = Coverage(), Tokens()
         self._clients: list[_Client] = []
@@ -109,21 +123,27 @@ class Service:
     def _handle(self, client: _Client, kind: bytes, body: bytes) -> None:
         if kind == b"G":
             client.connection.sendall(_frame(kind, self._gate(client.pid, body)))
+        elif kind == b"J":
+            with self._freezing:  # none joins while a signal is on its way
+                self._welcome(client)
+        elif kind == b"K":
+            self._let_signal(client.connection, int(body))
         elif kind == b"F":
             client.answers.put(bool(body))
         with self._lock:
-            if kind == b"J":
-                self._clients.append(client)
-                welcome = _frame(kind, self._mark)
-                sent = socket.send_fds(client.connection, [welcome], astuple(self._admission.files))
-                client.connection.sendall(welcome[sent:])
-            elif kind == b"R":
+            if kind == b"R":
                 state, *lines = body.decode(errors="replace").splitlines()
                 client.tier, client.tier_changes = map(int, state.split())
                 for line in lines:
                     self.coverage.add(line)
             elif kind == b"T":
                 self.tokens.add(json.loads(body))
+
+    def _welcome(self, client: _Client) -> None:
+        welcome = _frame(b"J", self._mark)
+        sent = socket.send_fds(client.connection, [welcome], astuple(self._admission.files))
+        client.connection.sendall(welcome[sent:])
+        self._clients.append(client)
 
     def _gate(self, pid: int, cubin: bytes) -> bytes:
         gater = self._gaters.get()
@@ -138,28 +158,31 @@ class Service:
         self.coverage.refused |= twin["refused"]
         return " ".join(twin["gated"]).encode() + b"\n" + base64.b64decode(twin["cubin"]) if twin["gated"] else b""
 
-    @contextmanager
-    def frozen(self) -> Iterator[list[int]]:
-        """Let no process launch, or join. Yields those that still have work in flight."""
-        with self._lock:
-            clients = list(self._clients)
-        for client in clients:
-            with suppress(OSError):
-                client.connection.sendall(_frame(b"F"))
-        busy = []
-        for client in clients:
-            try:
-                is_drained = client.answers.get(timeout=FREEZE_TIMEOUT_S)
-            except queue.Empty:
-                is_drained = False
-            busy += [] if is_drained else [client.pid]
+    def _let_signal(self, connection: socket.socket, target: int) -> None:
+        """``target`` is a process, or else a group as ``kill`` names it."""
         try:
-            with self._lock:
-                yield busy + [client.pid for client in self._clients if client not in clients]
-        finally:
+            with self.frozen(lambda pid: target <= 0 or pid == target):
+                connection.sendall(_frame(b"K", b"yes"))
+                connection.recv(1)
+        except CotenantError:
+            connection.sendall(_frame(b"K"))
+
+    @contextmanager
+    def frozen(self, is_meant: Callable[[int], bool] = bool) -> Iterator[None]:
+        """Make it safe to signal processes: they have drained, and launch nothing until a moment after the block."""
+        with self._freezing:
+            clients = [client for client in list(self._clients) if is_meant(client.pid)]
             for client in clients:
-                with suppress(OSError):
-                    client.connection.sendall(_frame(b"C"))
+                client.tell(b"F")
+            try:
+                for client in clients:
+                    if not client.has_drained() and not self._detach(client.pid):
+                        raise CotenantError(f"process {client.pid} does not drain, and MPS could not detach it")
+                yield
+                time.sleep(_DYING_S if clients else 0)
+            finally:
+                for client in clients:
+                    client.tell(b"C")
 
     def close(self) -> None:
         with suppress(OSError):

@@ -1,5 +1,6 @@
 import re
 import subprocess
+import sys
 
 import pytest
 
@@ -109,6 +110,17 @@ def test_a_program_drains_before_it_ends(fake_host, ending, status):
     fake_host.finish(status)
     assert (fake_host.folder / "driver.log").read_text().splitlines()[-2:] == ["lanes busy", "lanes idle"]
     assert fake_host.claim() == (0, 0)
+
+
+@pytest.mark.parametrize("call", ["kill", "killpg"])
+def test_a_program_is_drained_before_another_of_the_command_kills_it(fake_host, call):
+    script = (
+        "import os, subprocess, sys; child = subprocess.Popen(sys.argv[1:], stdout=-1, process_group=0);"
+        f"child.stdout.readline(); os.{call}(child.pid, 9); print(-child.wait())"
+    )
+    fake_host.popen([sys.executable, "-c", script, *fake_host.program("busy", "never")])
+    assert fake_host.finish() == [9]
+    assert (fake_host.folder / "driver.log").read_text().splitlines()[-2:] == ["lanes busy", "lanes idle"]
 
 
 def test_the_claim_of_a_killed_program_is_ended_and_no_other(fake_host):
