@@ -13,7 +13,7 @@ struct Slot {
     u32 sequence;
     u64 start_ns;
     u64 critical_end_ns;
-    u64 unused;
+    u32 blocks_read, blocks_done;  // zero on arrival
 
     // The workload's own words. They are this slot's alone, so they may serve as scratch.
     __device__ u32* descriptor() { return reinterpret_cast<u32*>(this + 1); }

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 if TYPE_CHECKING:
+    from cotenant.controller.bracket import Bracket
     from cotenant.gpu.device import Gpu, Stream
 
 SLOT_DTYPE = np.dtype({"names": ["results", "holds"], "formats": ["<u8", "<u8"], "offsets": [0, 8], "itemsize": 48})
@@ -110,6 +111,12 @@ class Workload(ABC):
         the slot no longer needs HBM; otherwise a hold lasts to the end of the slot.
         """
 
+    def enqueue_slot(self, stream: Stream, bracket: Bracket) -> None:
+        """Launch all of a slot's graph. Kernels that begin and end it themselves (`bracket.cuh`) save two nodes."""
+        bracket.begin(stream)
+        self.enqueue(stream, bracket.slot)
+        bracket.end(stream)
+
     def tune(self, gpu_time_us: Callable[[Iterator[SlotWork], int], float]) -> None:  # noqa: B027
         """Adjust the work, given its median GPU time alone on a number of SMs. Optional."""
 
@@ -119,7 +126,10 @@ class Workload(ABC):
 
     @abstractmethod
     def check(self, work: SlotWork, results: NDArray[np.uint8]) -> Counter[str]:
-        """Compare a slot's results with its input; the count under ``wrong`` fails a run."""
+        """Compare a slot's results with its input; the count under ``wrong`` fails a run.
+
+        Large results are checked by several threads at once.
+        """
 
     def aside(self, work: SlotWork) -> None:  # noqa: B027
         """Start what a slot that has passed does off the GPU, without waiting for it. Optional."""

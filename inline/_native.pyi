@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+from numpy.typing import NDArray
+
 from inline.fronthaul.capture import Frame
 
 Framing: TypeAlias = tuple[int, int, bool]
@@ -16,6 +19,9 @@ QUEUED_FRAMES: int
 def dissect(
     frame: bytes, width: int, is_bfp: bool, is_dynamic: bool, ignores_size: bool = False, carrier_prbs: int = 0
 ) -> dict[str, Any]: ...
+def channel_errors(
+    sent: NDArray[np.complex64], chosen: NDArray[np.intp], found: NDArray[np.complex64], errors: NDArray[np.float32], /
+) -> None: ...
 def send_paced(socket: int, frames: list[Frame], epoch_ns: int, /) -> int: ...
 
 class Layout:

@@ -14,16 +14,43 @@ from inline.job import Job
 Selection = Sequence[NDArray[np.intp]]
 """For each of a table's groups, which of its jobs a slot runs."""
 
+_NO_TWIN = 0xFFFFFFFF
+
 
 @dataclass(frozen=True, slots=True)
 class Group:
-    """The jobs of one shape. ``first`` is the first one's place among the jobs of their kernel."""
+    """The jobs of one shape.
+
+    Attributes
+    ----------
+    first : int
+        The first one's place among the jobs of their kernel.
+    twins : int array
+        For each job, the index of its `Job.twin`, or -1.
+    """
 
     key: str
     jobs: list[Job]
     kernel: int
     first: int
     result_dtype: np.dtype[Any]
+    twins: NDArray[np.intp]
+
+    def pair(self, chosen: NDArray[np.intp]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """Return the positions in ``chosen`` of the jobs that need a transform, and of their twins or -1."""
+        positions = np.full(len(self.jobs) + 1, -1)
+        positions[chosen] = np.arange(len(chosen))
+        twins = positions[self.twins[chosen]]
+        leads = np.ones(len(chosen) + 1, np.bool_)
+        leads[twins] = False
+        leaders = np.flatnonzero(leads[:-1])
+        return leaders, twins[leaders]
+
+
+def _group(key: str, jobs: list[Job], kernel: int, first: int, *, pairs: bool) -> Group:
+    indices: dict[Job | None, int] = {job: index for index, job in enumerate(jobs)} if pairs else {}
+    twins = np.array([indices.get(job.twin, -1) for job in jobs], np.intp)
+    return Group(key, jobs, kernel, first, jobs[0].result_dtype, twins)
 
 
 def _by_key(jobs: Sequence[Job]) -> dict[str, list[Job]]:
@@ -34,7 +61,7 @@ def _by_key(jobs: Sequence[Job]) -> dict[str, list[Job]]:
 
 
 class JobTable:
-    """Every job that a run may ask for, with the packets that they read.
+    """Every job that a run may ask for, with the packets that they read. With ``pairs``, twins share an entry.
 
     Attributes
     ----------
@@ -47,15 +74,17 @@ class JobTable:
         The group of each job, and its index there.
     """
 
-    def __init__(self, pool: PacketPool, jobs: Sequence[Job], cpu_jobs: Sequence[Job] = ()) -> None:
+    def __init__(
+        self, pool: PacketPool, jobs: Sequence[Job], cpu_jobs: Sequence[Job] = (), *, pairs: bool = True
+    ) -> None:
         self.pool = pool
         self.kernels = sorted({job.kernel for job in jobs})
         self.groups: list[Group] = []
         for key, members in _by_key(jobs).items():
             kernel = self.kernels.index(members[0].kernel)
             first = sum(len(group.jobs) for group in self.groups if group.kernel == kernel)
-            self.groups.append(Group(key, members, kernel, first, members[0].result_dtype))
-        self.cpu_groups = [Group(key, own, -1, 0, own[0].result_dtype) for key, own in _by_key(cpu_jobs).items()]
+            self.groups.append(_group(key, members, kernel, first, pairs=pairs))
+        self.cpu_groups = [_group(key, own, -1, 0, pairs=False) for key, own in _by_key(cpu_jobs).items()]
         self.places = {
             job: (number, index)
             for number, group in enumerate(self.groups + self.cpu_groups)
@@ -66,25 +95,32 @@ class JobTable:
         return [np.arange(len(group.jobs)) for group in self.groups]
 
     def descriptor_words(self, counts: Sequence[int]) -> int:
-        return 1 + 2 * len(self.kernels) + 2 * sum(counts)
+        return 1 + 2 * len(self.kernels) + 3 * sum(counts)
 
     def result_bytes(self, counts: Sequence[int]) -> int:
         return sum(count * group.result_dtype.itemsize for group, count in zip(self.groups, counts, strict=True))
 
-    def describe(self, selection: Selection, copy: int = 0) -> NDArray[np.uint32]:
-        """Return the descriptor (see `batch.cuh`) of a slot that reads the pool's ``copy``-th copy."""
-        words = np.zeros(self.descriptor_words([len(chosen) for chosen in selection]), np.uint32)
-        words[0] = copy * len(self.pool.memory) // BUFFER_ALIGNMENT
-        position, offset = 1 + 2 * len(self.kernels), 0
+    def copy_word(self, copy: int) -> int:
+        """Return the first word of a descriptor."""
+        return copy * len(self.pool.memory) // BUFFER_ALIGNMENT
+
+    def describe(self, selection: Selection, copy: int = 0) -> tuple[tuple[int, ...], NDArray[np.uint32]]:
+        """Return each group's entries, and the descriptor (`batch.cuh`) of a slot on the pool's ``copy``-th copy."""
+        header = [self.copy_word(copy)] + [0] * 2 * len(self.kernels)
+        parts, position, offset = [], len(header), 0
         for group, chosen in zip(self.groups, selection, strict=True):
-            if not words[2 + 2 * group.kernel]:
-                words[1 + 2 * group.kernel] = position
-            words[2 + 2 * group.kernel] += len(chosen)
-            end, size = position + 2 * len(chosen), group.result_dtype.itemsize
-            words[position:end:2] = group.first + chosen
-            words[position + 1 : end : 2] = offset + size * np.arange(len(chosen))
-            position, offset = end, offset + size * len(chosen)
-        return words
+            entries, size = np.empty((0, 3), np.uint32), group.result_dtype.itemsize
+            if len(chosen):
+                leaders, twins = group.pair(chosen)
+                entries = np.empty((len(leaders), 3), np.uint32)
+                entries[:, 0], entries[:, 1] = group.first + chosen[leaders], offset + size * leaders
+                entries[:, 2] = np.where(twins < 0, _NO_TWIN, offset + size * twins)
+            if not header[2 + 2 * group.kernel]:
+                header[1 + 2 * group.kernel] = position
+            header[2 + 2 * group.kernel] += len(entries)
+            parts.append(entries)
+            position, offset = position + entries.size, offset + size * len(chosen)
+        return tuple(map(len, parts)), np.concatenate([np.array(header, np.uint32), *parts], axis=None)
 
     def records(self, selection: Selection, results: NDArray[np.uint8]) -> Iterator[NDArray[Any]]:
         """Yield each group's records, as views of ``results``."""

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from inline import _native
 from inline.emulator import NOT_SENT, SentPrach, SentSrs
 from inline.job import Job
 from inline.prach.detector import DETECTED
@@ -67,10 +68,9 @@ class SrsChecker:
         self._resolution_s = np.array([1 / (each.length * each.comb * each.scs_hz) for each in configs])
 
     def check(self, chosen: NDArray[np.intp], records: NDArray[Any]) -> Counter[str]:
-        channel, energy = records["channel"].reshape(len(chosen), -1), self._energy[chosen]
+        energy, error = self._energy[chosen], np.empty(len(chosen), np.float32)
         # An error in the delay turns the whole matrix, so its common phase is left out.
-        overlap = np.abs(np.vecdot(self._gains[chosen], channel))
-        error = energy + np.vecdot(channel, channel).real - 2 * overlap
+        _native.channel_errors(self._gains, chosen, records["channel"].reshape(len(chosen), -1), error)
         is_in_time = np.abs(records["time_alignment_s"] - self._delay_s[chosen]) <= self._resolution_s[chosen] / 2
         matched = is_in_time & (error <= _GAIN_ERROR**2 * energy)
         wrong = sum(not self._agrees(chosen[n], records[n]) for n in np.flatnonzero(~matched))

@@ -15,7 +15,7 @@ from inline.units import Samples
 
 NUM_THREADS = 128
 NUM_WARPS = NUM_THREADS // 32
-ROW_STRIDE = 33
+ROW_STRIDE = 34
 
 
 @dataclass(frozen=True, order=True, slots=True)
@@ -48,6 +48,10 @@ class Job(Protocol):
 
     @property
     def result_dtype(self) -> np.dtype[Any]: ...
+
+    @property
+    def twin(self) -> "Job | None":
+        """The job that this one's transform serves too, if a slot has both."""
 
     def pack(self, place: Callable[[Samples], int]) -> NDArray[Any]:
         """Return the kernel's struct. ``place`` stores a sequence on the GPU and gives its index."""

@@ -1,10 +1,12 @@
 """The radio's kernels on a GPU, with the packets and tables that they read."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cotenant.controller.bracket import NO_BRACKET, Bracket
 from cotenant.gpu.compiler import compile_cubin
 from cotenant.gpu.device import Gpu, Kernel, Stream
 from cotenant.workload import SLOT_DTYPE
@@ -37,6 +39,29 @@ def load(gpu: Gpu, spec: KernelSpec, *, is_scattered: bool = False) -> Kernel:
     return library.kernel(_entry(spec, is_scattered), NUM_THREADS, spec.shared_bytes)
 
 
+def enqueue(
+    stream: Stream, slot: int, bracket: Bracket | None, launches: Mapping[int, tuple[Kernel, int]], *inputs: int
+) -> None:
+    """Launch the numbered kernels, each with its table of jobs. With a ``bracket`` they begin and end the slot.
+
+    PRACH has the lowest numbers and runs last, since its arithmetic needs no hold.
+    """
+    for number, (kernel, jobs) in sorted(launches.items(), reverse=True):
+        ends = bracket.argument(begins=number == max(launches), ends=number == min(launches)) if bracket else NO_BRACKET
+        stream.fill(kernel, slot, ends, np.uint32(number), *inputs, jobs)
+
+
+def upload_packets(gpu: Gpu, pool: PacketPool, num_copies: int) -> int:
+    size = len(pool.memory)
+    packets = gpu.allocate(size * num_copies)
+    gpu.write(packets, np.frombuffer(pool.memory, np.uint8))
+    filled = 1
+    while more := min(filled, num_copies - filled):
+        gpu.copy(packets + filled * size, packets, more * size)
+        filled += more
+    return packets
+
+
 class Sequences:
     """Roots and pilots end to end, each stored once."""
 
@@ -61,25 +86,17 @@ class RadioKernels:
 
     def __init__(self, gpu: Gpu, table: JobTable, num_copies: int = 1) -> None:
         self._gpu, self._table = gpu, table
-        size = len(table.pool.memory)
-        packets = gpu.allocate(size * num_copies)
-        gpu.write(packets, np.frombuffer(table.pool.memory, np.uint8))
-        filled = 1
-        while more := min(filled, num_copies - filled):
-            gpu.copy(packets + filled * size, packets, more * size)
-            filled += more
-
+        packets = upload_packets(gpu, table.pool, num_copies)
         sequences = Sequences()
-        self._launches = []
+        self._launches = {}
         for number, spec in enumerate(table.kernels):
             jobs = [job.pack(sequences.place) for group in table.groups if group.kernel == number for job in group.jobs]
-            self._launches.append((load(gpu, spec), gpu.upload(np.stack(jobs))))
+            self._launches[number] = load(gpu, spec), gpu.upload(np.stack(jobs))
         row_offsets = gpu.upload(np.array(table.pool.row_offsets, np.uint32))
         self._inputs = (packets, row_offsets, gpu.upload(sequences.array()))
 
-    def enqueue(self, stream: Stream, slot: int) -> None:
-        for number, (kernel, jobs) in enumerate(self._launches):
-            stream.fill(kernel, slot, np.uint32(number), *self._inputs, jobs)
+    def enqueue(self, stream: Stream, slot: int, bracket: Bracket | None = None) -> None:
+        enqueue(stream, slot, bracket, self._launches, *self._inputs)
 
     def compute(self, selection: Selection, results: NDArray[np.uint8]) -> None:
         """Write the records with one graph launch, outside any slot loop."""
@@ -87,7 +104,7 @@ class RadioKernels:
         mapped = gpu.pinned(len(results))
         header = np.zeros(1, SLOT_DTYPE)
         header["results"] = mapped.ctypes.data
-        slot = gpu.upload(np.concatenate([header.view(np.uint32), self._table.describe(selection)]))
+        slot = gpu.upload(np.concatenate([header.view(np.uint32), self._table.describe(selection)[1]]))
         gpu.stream.capture(lambda stream: self.enqueue(stream, slot)).launch()
         gpu.stream.wait()
         results[:] = mapped

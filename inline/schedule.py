@@ -1,7 +1,6 @@
 """Which of the prepared jobs each slot runs, as the cells' UEs come and go."""
 
 from bisect import bisect_left
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count
@@ -73,15 +72,13 @@ class Schedule:
             chosen[own.group] += own.jobs[: bisect_left(own.ues, connected[own.cell])]
         return chosen
 
-    def counts(self, connected: Sequence[int]) -> Counter[tuple[int, ...]]:
-        """Return how often a period has slots of each size, given each cell's number of UEs."""
-        sizes: Counter[tuple[int, ...]] = Counter()
+    def period(self, connected: Sequence[int]) -> Iterator[Chosen]:
+        """Yield the slots of one period in which no UE attaches, given each cell's number of UEs."""
         for slot, occasions in enumerate(self._occasions):
-            counts = [len(jobs) for jobs in self._choose_soundings(slot, connected)]
+            chosen = self._choose_soundings(slot, connected)
             for occasion in occasions:
-                counts[occasion.group] += 1
-            sizes[tuple(counts)] += 1
-        return sizes
+                chosen[occasion.group].append(occasion.variants[0][0])
+            yield chosen
 
     def slots(self, loads: Sequence[Load], seed: int) -> Iterator[Chosen]:
         """Yield every slot's jobs. The cells take the traces in ``loads`` in turn."""

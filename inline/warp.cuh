@@ -1,26 +1,61 @@
-// Inverse DFTs and reductions that one warp does in its registers.
-//
-// A transform of N = 32 R points has two stages. Lane l holds x[l + 32 j] and transforms over j
-// (first_stage). A lane then takes one row k < R and transforms over l (second_stage), which gives
-// the taps k + R m, m < 32. The compiler drops the arithmetic of taps that are never used.
+// Complex arithmetic, and reductions over a warp.
 #pragma once
 #include "cotenant/slot.cuh"
 
 constexpr u32 kAllLanes = 0xFFFFFFFF;
-constexpr int kRowStride = 33;  // one more than the banks, so that rows and columns are both conflict-free
+
+__device__ inline u32 lane() { return threadIdx.x % 32; }
+
+// Shows the compiler that all the lanes have the same value, so that it knows that they branch together.
+__device__ inline u32 uniform(u32 value) { return __shfl_sync(kAllLanes, value, 0); }
+
+// Hides where a value comes from, when the compiler's rearrangements would cost instructions or registers.
+__device__ inline u32 opaque(u32 value) {
+    asm volatile("" : "+r"(value));
+    return value;
+}
 
 __device__ inline float2 operator+(float2 a, float2 b) { return {a.x + b.x, a.y + b.y}; }
 __device__ inline float2 operator-(float2 a, float2 b) { return {a.x - b.x, a.y - b.y}; }
+__device__ inline float2 operator-(float2 a) { return {-a.x, -a.y}; }
 __device__ inline float2 operator*(float2 a, float b) { return {a.x * b, a.y * b}; }
 __device__ inline float2 operator*(float2 a, float2 b) { return {a.x * b.x - a.y * b.y, a.x * b.y + a.y * b.x}; }
-__device__ inline float2 conjugate(float2 a) { return {a.x, -a.y}; }
+__device__ inline float2 times_j(float2 a) { return {-a.y, a.x}; }
 __device__ inline float power(float2 a) { return a.x * a.x + a.y * a.y; }
-__device__ inline float decibels(float value) { return 10 * log10f(value); }
+__device__ inline float add_power(float2 a, float sum) { return fmaf(a.x, a.x, fmaf(a.y, a.y, sum)); }
+__device__ inline float decibels(float value) { return 3.01029996f * __log2f(value); }
 
-__device__ inline float warp_sum(float value) {
+// To two units in the last place. The divisor is not subnormal.
+__device__ inline float divide(float dividend, float divisor) {
+#ifdef __CUDA_ARCH__
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(divisor));
+    return dividend * divisor;
+#else
+    return dividend / divisor;
+#endif
+}
+
+// a b + c, in four instructions.
+__device__ inline float2 multiply_add(float2 a, float2 b, float2 c) {
+    return {fmaf(a.x, b.x, fmaf(-a.y, b.y, c.x)), fmaf(a.x, b.y, fmaf(a.y, b.x, c.y))};
+}
+
+__device__ inline float2 from_lane(float2 value, u32 source) {
+    return {__shfl_sync(kAllLanes, value.x, source), __shfl_sync(kAllLanes, value.y, source)};
+}
+
+// Over the lanes whose numbers differ only in the bits of `varying`.
+__device__ inline float warp_sum(float value, u32 varying = 31) {
 #pragma unroll
-    for (int distance = 16; distance; distance /= 2) value += __shfl_xor_sync(kAllLanes, value, distance);
+    for (u32 distance = 16; distance; distance /= 2) {
+        const float other = __shfl_xor_sync(kAllLanes, value, distance);
+        if (varying & distance) value += other;
+    }
     return value;
+}
+
+__device__ inline float2 warp_sum(float2 value, u32 varying) {
+    return {warp_sum(value.x, varying), warp_sum(value.y, varying)};
 }
 
 // The largest value that it was offered, and the lowest index that had it.
@@ -28,70 +63,21 @@ struct Peak {
     float value = -1;
     int index = 0;
 
+    // In rising order of the indices.
     __device__ void offer(float other, int other_index) {
-        if (other > value || (other == value && other_index < index)) value = other, index = other_index;
+        if (other > value) value = other, index = other_index;
     }
+    // Floats that are not negative are in the order of their bits.
     __device__ void share_in_warp() {
+        const int bits = __float_as_uint(value), largest = __reduce_max_sync(kAllLanes, bits);
+        index = -__reduce_max_sync(kAllLanes, bits == largest ? -index : -0x7FFFFFFF), value = __uint_as_float(largest);
+    }
+    __device__ void share_among(u32 varying) {
 #pragma unroll
-        for (int distance = 16; distance; distance /= 2) {
-            const float other = __shfl_xor_sync(kAllLanes, value, distance);
-            offer(other, __shfl_xor_sync(kAllLanes, index, distance));
+        for (u32 distance = 16; distance; distance /= 2) {
+            const float other = __shfl_xor_sync(kAllLanes, value, distance & varying);
+            const int other_index = __shfl_xor_sync(kAllLanes, index, distance & varying);
+            if (other > value || (other == value && other_index < index)) value = other, index = other_index;
         }
     }
 };
-
-__device__ constexpr double cosine_of_turns(double turns) {
-    const double angle = 6.283185307179586 * turns;
-    double term = 1, sum = 1;
-    for (int n = 2; n < 40; n += 2) sum += term *= -angle * angle / (n * (n - 1));
-    return sum;
-}
-
-// Output K of a radix-2 step, and those after it.
-template <int N, int K = 0>
-__device__ __forceinline__ void combine(const float2* even, const float2* odd, float2* out) {
-    constexpr float c = cosine_of_turns(double(K) / N), s = cosine_of_turns(double(K) / N - 0.25);
-    float2 turned = odd[K];
-    if constexpr (4 * K == N) turned = {-turned.y, turned.x};
-    else if constexpr (K > 0) turned = turned * float2{c, s};
-    out[K] = even[K] + turned;
-    out[K + N / 2] = even[K] - turned;
-    if constexpr (K + 1 < N / 2) combine<N, K + 1>(even, odd, out);
-}
-
-// Unnormalised, of in[0], in[Stride], ...
-template <int N, int Stride = 1>
-__device__ __forceinline__ void inverse_dft(const float2* in, float2* out) {
-    if constexpr (N == 1) {
-        out[0] = in[0];
-    } else {
-        float2 even[N / 2], odd[N / 2];
-        inverse_dft<N / 2, 2 * Stride>(in, even);
-        inverse_dft<N / 2, 2 * Stride>(in + Stride, odd);
-        combine<N>(even, odd, out);
-    }
-}
-
-// The whole block fills twiddles[32 k + l] = exp(2 pi j k l / N).
-template <int R>
-__device__ inline void make_twiddles(float2* twiddles) {
-    for (int i = threadIdx.x; i < 32 * R; i += blockDim.x)
-        sincospif(float(i / 32 * (i % 32)) / (16 * R), &twiddles[i].y, &twiddles[i].x);
-}
-
-// Leaves R rows in shared memory.
-template <int R>
-__device__ __forceinline__ void first_stage(const float2 (&x)[R], const float2* twiddles, float2* rows) {
-    const int lane = threadIdx.x % 32;
-    float2 partial[R];
-    inverse_dft<R>(x, partial);
-#pragma unroll
-    for (int k = 0; k < R; ++k) rows[k * kRowStride + lane] = k ? partial[k] * twiddles[32 * k + lane] : partial[k];
-}
-
-__device__ __forceinline__ void second_stage(const float2* rows, int row, float2 (&taps)[32]) {
-    float2 x[32];
-#pragma unroll
-    for (int l = 0; l < 32; ++l) x[l] = rows[row * kRowStride + l];
-    inverse_dft<32>(x, taps);
-}

@@ -3,13 +3,14 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from itertools import count as count_from
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cotenant.controller.bracket import Bracket
 from cotenant.gpu.device import Gpu, Stream
 from cotenant.scenarios import scenario as scenarios
 from cotenant.workload import Kind, SlotWork, Workload, WorkloadSpec
@@ -25,6 +26,7 @@ from inline.traffic.population import built_in_load
 from inline.traffic.trace import Load
 
 _L2_MULTIPLE = 8
+_REMEMBERED_SLOTS = 32
 _MIN_MATCHED = 0.9
 
 
@@ -40,9 +42,13 @@ def as_configured(workload: WorkloadSpec) -> WorkloadSpec:
 
 
 class RadioWorkload(Workload):
-    """Makes all its packets beforehand. A slot picks the jobs that its traffic asks for."""
+    """Makes all its packets beforehand. A slot picks the jobs that its traffic asks for.
+
+    A unit of work is an entry of the descriptor: a job, with its twin if the slot has that too.
+    """
 
     notice_slots = None  # an attach is not known in advance
+    _pairs_twins = True
 
     def __init__(
         self, text: str, name: str, num_cells: int | None, loads: Sequence[Load], seed: int, obeys_config: bool = False
@@ -60,7 +66,7 @@ class RadioWorkload(Workload):
         for cell, (prach, srs) in zip(network.cells, by_cell, strict=True):
             jobs[cell.prach_on_gpu] += [each.job for each in prach]
             jobs[cell.srs_on_gpu] += [each.job for each in srs]
-        self._table = table = JobTable(pool, jobs[True], jobs[False])
+        self._table = table = JobTable(pool, jobs[True], jobs[False], pairs=self._pairs_twins)
         self._schedule = Schedule(network, table, by_cell)
 
         reference = cache(lambda job: job.compute(pool.samples(job.rows)))
@@ -70,26 +76,41 @@ class RadioWorkload(Workload):
         ]
 
         most = np.max(list(self._counts([ues.most for ues in network.ues])), axis=0).tolist()
-        self.kinds = tuple(Kind(group.key, count) for group, count in zip(table.groups, most, strict=True))
-        self.descriptor_words, self.result_bytes = table.descriptor_words(most), table.result_bytes(most)
+        keys = [group.key + " paired" * bool(group.twins.max() >= 0) for group in table.groups]
+        self.kinds = tuple(map(Kind, keys, most))
+        most_jobs = [
+            min(2 * count, count + int(np.count_nonzero(group.twins >= 0)))
+            for group, count in zip(table.groups, most, strict=True)
+        ]
+        self.descriptor_words, self.result_bytes = table.descriptor_words(most), table.result_bytes(most_jobs)
         self.sources = tuple(sorted({kernel.source for kernel in table.kernels}))
 
     def _counts(self, connected: Sequence[int]) -> Counter[tuple[int, ...]]:
         """Return how often a period has slots of each size on the GPU, given each cell's number of UEs."""
-        return Counter(counts[: len(self._table.groups)] for counts in self._schedule.counts(connected).elements())
+        groups = self._table.groups
+        return Counter(
+            tuple(len(group.pair(np.array(own, np.intp))[0]) for group, own in zip(groups, chosen, strict=False))
+            for chosen in self._schedule.period(connected)
+        )
 
     def _work(self, selection: Selection, turn: int) -> SlotWork:
         """``selection`` may go on with the groups that are on the CPU."""
         launched = selection[: len(self.kinds)]
-        counts = tuple(map(len, launched))
-        if not any(counts):
-            return SlotWork(counts, np.zeros(0, np.uint32), selection)
-        return SlotWork(counts, self._table.describe(launched, turn % self._num_copies), selection)
+        if not any(map(len, launched)):
+            return SlotWork((0,) * len(launched), np.zeros(0, np.uint32), selection)
+        return SlotWork(*self._table.describe(launched, turn % self._num_copies), selection)
 
     def slots(self) -> Iterator[SlotWork]:
+        @lru_cache(maxsize=_REMEMBERED_SLOTS)  # a schedule repeats, and Python must keep ahead of the slot loop
+        def describe(*chosen: tuple[int, ...]) -> SlotWork:
+            return self._work([np.array(own, np.intp) for own in chosen], 0)
+
         turn = 0
         for chosen in self._schedule.slots(self._loads, self._seed):
-            yield self._work([np.array(own, np.intp) for own in chosen], turn)
+            work = describe(*map(tuple, chosen))
+            descriptor = work.descriptor.copy()
+            descriptor[:1] = self._table.copy_word(turn % self._num_copies)
+            yield SlotWork(work.counts, descriptor, work.note)
             turn += any(chosen)
 
     def usual_counts(self) -> Counter[tuple[int, ...]]:
@@ -98,8 +119,11 @@ class RadioWorkload(Workload):
 
     def uniform(self, kind: int, count: int) -> Iterator[SlotWork]:
         selection = [np.zeros(0, np.intp)] * len(self.kinds)
+        group = self._table.groups[kind]
+        leaders, twins = group.pair(np.arange(len(group.jobs)))
         for turn in count_from():
-            chosen = (turn * count + np.arange(count)) % len(self._table.groups[kind].jobs)
+            entries = (turn * count + np.arange(count)) % len(leaders)
+            chosen = np.concatenate([leaders[entries], twins[entries][twins[entries] >= 0]])
             yield self._work([*selection[:kind], chosen, *selection[kind + 1 :]], turn)
 
     def load(self, gpu: Gpu) -> None:
@@ -111,8 +135,11 @@ class RadioWorkload(Workload):
         if self._table.cpu_groups:
             self._aside = Aside(self._table, self._checkers[len(self.kinds) :])
 
-    def enqueue(self, stream: Stream, slot: int) -> None:
-        self._kernels.enqueue(stream, slot)
+    def enqueue(self, stream: Stream, slot: int, bracket: Bracket | None = None) -> None:
+        self._kernels.enqueue(stream, slot, bracket)
+
+    def enqueue_slot(self, stream: Stream, bracket: Bracket) -> None:
+        self.enqueue(stream, bracket.slot, bracket)
 
     def compute(self, work: SlotWork, results: NDArray[np.uint8]) -> None:
         self._table.compute(work.note, results)

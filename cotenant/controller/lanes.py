@@ -8,12 +8,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cotenant import _native
+from cotenant.controller.bracket import SOURCE as BRACKET_SOURCE
+from cotenant.controller.bracket import Bracket
 from cotenant.controller.slots import DONE, IDLE, RECORD_DTYPE, SKIPPED, Records
 from cotenant.controller.timetable import Timetable
 from cotenant.errors import CotenantError
@@ -22,11 +24,12 @@ from cotenant.gpu.compiler import compile_cubin
 from cotenant.gpu.device import Gpu, Stream
 from cotenant.workload import SLOT_DTYPE, SlotWork, Workload
 
-BRACKET_SOURCE = Path(__file__).with_name("bracket.cu")
 START_IN_NS = 50_000_000
 MAX_NOTICE_SLOTS = _native.TIMETABLE_SLOTS // 4
 
 _RESULT_RING_BYTES = 256 << 20
+# One core cannot read and clear a megabyte of results in every slot.
+_BYTES_FOR_THREADS, _CHECKING_THREADS = 256 << 10, 3
 _POLL_S = 0.005
 _FOLLOW_POLL_S = 0.002  # a source keeps fewer results than our ring
 _TIMED_LAUNCHES = 41
@@ -65,6 +68,7 @@ class Lanes:
         self._workload = workload
         self._pending: deque[SlotWork] = deque()  # fed, and not yet collected
         self._collected = 0
+        self._checkers = gpu.own(ThreadPoolExecutor(_CHECKING_THREADS, "checker"), ThreadPoolExecutor.shutdown)
         words, result_bytes = _round_up(workload.descriptor_words, 4), _round_up(workload.result_bytes, 128)
         # Python works this far ahead of the loop and behind it, so that its pauses cost no slot.
         self._depth = depth = int(np.clip(_RESULT_RING_BYTES // result_bytes, 2 * MAX_NOTICE_SLOTS, 2048))
@@ -79,15 +83,13 @@ class Lanes:
         lanes = range(_native.NUM_LANES)
         mailboxes = [gpu.pinned(slot_bytes).ctypes.data for _ in lanes]
         stamps = [gpu.pinned(64).ctypes.data for _ in lanes]
-        slots = [gpu.allocate(slot_bytes) for _ in lanes]
-
-        def enqueue(lane: int, stream: Stream) -> None:
-            stream.launch(begin, 1, mailboxes[lane], np.uint32(slot_bytes // 16), slots[lane])
-            workload.enqueue(stream, slots[lane])
-            stream.launch(end, 1, slots[lane], stamps[lane])
+        brackets = [
+            Bracket(gpu.allocate(slot_bytes), slot_bytes, *host, gpu.upload(np.zeros(1, np.uint32)), begin, end)
+            for host in zip(mailboxes, stamps, strict=True)
+        ]
 
         def prepare(stream: Stream) -> _native.Tier:
-            graphs = [int(stream.capture(partial(enqueue, lane)).handle) for lane in lanes]
+            graphs = [int(stream.capture(partial(workload.enqueue_slot, bracket=each)).handle) for each in brackets]
             return _native.Tier(stream.num_sms, int(stream.handle), graphs)
 
         halves = create_halves(gpu, "radio")
@@ -137,7 +139,6 @@ class Lanes:
         if work.has_work():
             self._descriptors[place, : len(work.descriptor)] = work.descriptor
             self._descriptors[place, len(work.descriptor) :] = 0
-            self._results[place] = 0  # so that an old result cannot pass for a new one
 
     def run(
         self,
@@ -198,6 +199,7 @@ class Lanes:
         self._descriptors[0] = 0
         for _ in range(_TIMED_LAUNCHES):
             self._loop.measure_us(self.tiers[0])
+        self._results[0] = 0
         self._loop.reset()
         self._pending.clear()
         self._collected = 0
@@ -232,11 +234,23 @@ class Lanes:
         count = min(self._loop.done() - self._collected, len(self._pending))
         places = (self._collected + np.arange(count)) % self._depth
         records = self._records[places]
-        tally: Counter[str] = Counter()
+        done = []
         for place, status in zip(places, records["status"], strict=True):
-            work = self._pending.popleft()
-            self._workload.aside(work)
+            self._workload.aside(work := self._pending.popleft())
             if status == DONE:
-                tally.update(self._workload.check(work, self._results[place]))
+                done.append((work, self._results[place]))
         self._collected += count
+        if self._results.shape[1] < _BYTES_FOR_THREADS:
+            return records, self._check_results(done)
+        shares = (done[first::_CHECKING_THREADS] for first in range(_CHECKING_THREADS))
+        tally: Counter[str] = Counter()
+        for part in self._checkers.map(self._check_results, shares):
+            tally.update(part)
         return records, tally
+
+    def _check_results(self, done: list[tuple[SlotWork, NDArray[np.uint8]]]) -> Counter[str]:
+        tally: Counter[str] = Counter()
+        for work, results in done:
+            tally.update(self._workload.check(work, results))
+            results[:] = 0  # so that they cannot pass for later ones; now, while they are in the cache
+        return tally

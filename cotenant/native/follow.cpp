@@ -20,44 +20,22 @@ void SlotLoop::plan_expected(int64_t until_slot, const Pace& pace, const Sizer& 
     }
 }
 
-void SlotLoop::release_batch(const Batch& batch, const Sizer& sizer) {
-    Record& entry = record(batch.slot);
-    const int64_t begin_ns = now_ns();
-    const Tier& tier = tier_within(take(table_, claim_, entry.planned_tier, 0));
-    launch_mailbox(0, batch.results, tier, batch.is_last ? entry.hold : 0);
-    lanes_[0] = {true, batch.slot, tier.sms, batch.release_ns, sequence_};
-    entry.launch_us = std::max(entry.launch_us, microseconds(now_ns() - begin_ns));
-    entry.late_us = std::max(entry.late_us, microseconds(begin_ns - batch.release_ns));
-    entry.tier = uint32_t(tier.sms);
-    entry.claimed_tier = uint32_t(SharedMemory::load(claim_.tier));
-    entry.predicted_us = float(sizer.tail_us(counts(batch.slot), {tier.sms, entry.hold != 0}));
-}
-
-// A slot's latency is that of its worst batch, and its GPU time the sum of theirs.
-void SlotLoop::collect_batch(Source& source) {
-    const Lane& lane = lanes_[0];
-    int64_t seen_ns;
-    const Stamps* stamps = lane.busy ? finished(0, seen_ns) : nullptr;
-    if (!stamps) return;
-    Record& entry = record(lane.slot);
-    if (entry.status == kIdle) entry.status = kDone;
-    entry.latency_us = std::max(entry.latency_us, microseconds(seen_ns - lane.release_ns));
-    entry.gpu_us += microseconds(stamps->end_ns - stamps->start_ns);
-    entry.critical_us += microseconds(stamps->critical_end_ns - stamps->start_ns);
-    source.finish();
-}
-
 void SlotLoop::follow(const Pace& pace, const Sizer& sizer, Source& source) {
     make_current();
     auto* descriptor = reinterpret_cast<uint32_t*>(reinterpret_cast<Mailbox*>(resources_.mailboxes[0]) + 1);
+    const auto collect_batch = [&] {
+        if (!lanes_[0].busy || !collect_lane(0)) return;
+        if (Record& entry = record(lanes_[0].slot); entry.status == kIdle) entry.status = kDone;
+        source.finish();
+    };
     while (stop_.load(std::memory_order_acquire) > 0) {
         const bool has_clock = source.poll();
-        collect_batch(source);
+        collect_batch();
         if (!has_clock) continue;
         const int64_t end = fed_.load(std::memory_order_acquire);
         if (Batch batch; !lanes_[0].busy && source.take(end, descriptor, batch)) {
             if (batch.slot >= planned_) plan_expected(batch.slot + 1, pace, sizer, source);
-            release_batch(batch, sizer);
+            launch(0, batch, now_ns(), &sizer);
         } else if (const int64_t slot = source.withdraw(end, now_ns() - kLanes * pace.slot_ns); slot >= 0) {
             plan_expected(slot + 1, pace, sizer, source);
             record(slot).status = kSkipped;
@@ -67,7 +45,7 @@ void SlotLoop::follow(const Pace& pace, const Sizer& sizer, Source& source) {
         if (const int64_t done = std::min(settled, planned_); done > done_.load(std::memory_order_relaxed))
             done_.store(done, std::memory_order_release);
     }
-    while (lanes_[0].busy) collect_batch(source);
+    while (lanes_[0].busy) collect_batch();
     end();
 }
 

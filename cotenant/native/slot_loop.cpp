@@ -127,51 +127,63 @@ void SlotLoop::publish_holds(int64_t end, const Pace& pace, const Sizer* sizer) 
         publish_hold(published_, table_.epoch_ns + published_ * pace.slot_ns, pace, sizer);
 }
 
-// The descriptor is in the lane's mailbox already.
-void SlotLoop::launch_mailbox(int index, uintptr_t results, const Tier& tier, uint32_t hold) {
-    auto* mailbox = reinterpret_cast<Mailbox*>(resources_.mailboxes[index]);
-    *mailbox = {results, hold ? resources_.holds : 0, hold, ++sequence_, {}};
-    driver().launch_graph(tier.graphs[index], tier.stream);
-}
-
-void SlotLoop::launch(int index, int64_t slot, const Tier& tier, uint32_t hold, int64_t release_ns) {
+// Copies a slot's descriptor from the ring, and returns where its results go.
+uintptr_t SlotLoop::fill_mailbox(int index, int64_t slot) {
     const int64_t place = slot % resources_.depth, size = 4 * resources_.descriptor_words;
     auto* mailbox = reinterpret_cast<Mailbox*>(resources_.mailboxes[index]);
     std::memcpy(mailbox + 1, reinterpret_cast<const char*>(resources_.descriptors) + place * size, size);
-    launch_mailbox(index, resources_.results + place * resources_.result_bytes, tier, hold);
-    lanes_[index] = {true, slot, tier.sms, release_ns, sequence_};
+    return resources_.results + place * resources_.result_bytes;
+}
+
+// The descriptor is in the lane's mailbox already. Only a slot's last batch releases its hold.
+void SlotLoop::launch(int index, const Batch& batch, int64_t begin_ns, const Sizer* sizer) {
+    Record& entry = record(batch.slot);
+    const Tier& tier = tier_within(take(table_, claim_, entry.planned_tier, in_flight_tier()));
+    const uint32_t hold = batch.is_last ? entry.hold : 0;
+    auto* mailbox = reinterpret_cast<Mailbox*>(resources_.mailboxes[index]);
+    *mailbox = {batch.results, hold ? resources_.holds : 0, hold, ++sequence_, {}};
+    driver().launch_graph(tier.graphs[index], tier.stream);
+    lanes_[index] = {true, batch.slot, tier.sms, batch.release_ns, sequence_};
+    entry.launch_us = std::max(entry.launch_us, microseconds(now_ns() - begin_ns));
+    entry.late_us = std::max(entry.late_us, microseconds(begin_ns - batch.release_ns));
+    entry.tier = uint32_t(tier.sms);
+    entry.claimed_tier = uint32_t(SharedMemory::load(claim_.tier));
+    if (sizer) entry.predicted_us = float(sizer->tail_us(counts(batch.slot), {tier.sms, entry.hold != 0}));
 }
 
 void SlotLoop::release(int64_t slot, int64_t release_ns, const Sizer* sizer) {
     int lane = 0;
     while (lane < kLanes && lanes_[lane].busy) ++lane;
     if (lane == kLanes) return;  // the record stays kSkipped
-    Record& entry = record(slot);
     const int64_t begin_ns = now_ns();
-    const Tier& tier = tier_within(take(table_, claim_, entry.planned_tier, in_flight_tier()));
-    launch(lane, slot, tier, entry.hold, release_ns);
-    entry.launch_us = microseconds(now_ns() - begin_ns);
-    entry.late_us = microseconds(begin_ns - release_ns);
-    entry.tier = uint32_t(tier.sms);
-    entry.claimed_tier = uint32_t(SharedMemory::load(claim_.tier));
-    if (sizer) entry.predicted_us = float(sizer->tail_us(counts(slot), {tier.sms, entry.hold != 0}));
+    launch(lane, {slot, release_ns, fill_mailbox(lane, slot), true}, begin_ns, sizer);
 }
 
-// Frees a busy lane and returns its stamps, if its graph has finished.
-const Stamps* SlotLoop::finished(int index, int64_t& seen_ns) {
+// Frees a busy lane if its graph has finished. A slot's latency is its worst batch's, and its GPU time their sum.
+bool SlotLoop::collect_lane(int index) {
     Lane& lane = lanes_[index];
-    const auto* stamps = reinterpret_cast<const Stamps*>(resources_.stamps[index]);
-    const bool is_finished = __atomic_load_n(&stamps->sequence, __ATOMIC_ACQUIRE) == lane.sequence;
-    seen_ns = now_ns();
+    const auto& stamps = *reinterpret_cast<const Stamps*>(resources_.stamps[index]);
+    bool is_finished = true;
+    const auto read = [&](const uint64_t& word) {
+        const uint64_t value = __atomic_load_n(&word, __ATOMIC_ACQUIRE);
+        is_finished &= value >> 32 == lane.sequence;
+        return int64_t(uint32_t(value));
+    };
+    const int64_t end_low = read(stamps.end_low), end_high = read(stamps.end_high);
+    const int64_t gpu_ns = read(stamps.gpu_ns), critical_ns = read(stamps.critical_ns), seen_ns = now_ns();
     if (!is_finished) {
         if (seen_ns - lane.release_ns > kSlotTimeoutNs)
             throw std::runtime_error("slot " + std::to_string(lane.slot) + " did not finish within 10 s");
-        return nullptr;
+        return false;
     }
-    clock_.add(seen_ns, stamps->end_ns);
+    clock_.add(seen_ns, end_high << 32 | end_low);
     lane.busy = false;
     SharedMemory::store(table_.in_use, in_flight_tier());
-    return stamps;
+    Record& entry = record(lane.slot);
+    entry.latency_us = std::max(entry.latency_us, microseconds(seen_ns - lane.release_ns));
+    entry.gpu_us += microseconds(gpu_ns);
+    entry.critical_us += microseconds(critical_ns);
+    return true;
 }
 
 // Records the slots that have finished, and returns whether any is still in flight.
@@ -179,19 +191,10 @@ bool SlotLoop::collect() {
     int64_t oldest = next_;
     bool any_busy = false;
     for (int index = 0; index < kLanes; ++index) {
-        Lane& lane = lanes_[index];
+        const Lane& lane = lanes_[index];
         if (!lane.busy) continue;
-        int64_t seen_ns;
-        const Stamps* stamps = finished(index, seen_ns);
-        if (!stamps) {
-            oldest = std::min(oldest, lane.slot), any_busy = true;
-            continue;
-        }
-        Record& entry = record(lane.slot);
-        entry.status = kDone;
-        entry.latency_us = microseconds(seen_ns - lane.release_ns);
-        entry.gpu_us = microseconds(stamps->end_ns - stamps->start_ns);
-        entry.critical_us = microseconds(stamps->critical_end_ns - stamps->start_ns);
+        if (collect_lane(index)) record(lane.slot).status = kDone;
+        else oldest = std::min(oldest, lane.slot), any_busy = true;
     }
     if (oldest != done_.load(std::memory_order_relaxed)) done_.store(oldest, std::memory_order_release);
     return any_busy;
@@ -199,7 +202,11 @@ bool SlotLoop::collect() {
 
 double SlotLoop::measure_us(int64_t tier) {
     make_current();
-    launch(int(sequence_ % kLanes), 0, tier_within(take(table_, claim_, tier, 0)), 0, now_ns());
+    record(0) = {};
+    record(0).planned_tier = uint32_t(tier);
+    const int lane = int(sequence_ % kLanes);
+    const int64_t begin_ns = now_ns();
+    launch(lane, {0, begin_ns, fill_mailbox(lane, 0), true}, begin_ns, nullptr);
     while (collect()) {
     }
     return record(0).gpu_us;

@@ -27,10 +27,10 @@ struct Mailbox {
     uint64_t zeros[3];
 };
 
-// What the graph's last kernel writes, the sequence last (controller/bracket.cu).
+// What a slot's last block writes (controller/bracket.cuh). Every word has the slot's sequence number in
+// its upper half, so they need no fence between them.
 struct Stamps {
-    int64_t start_ns, critical_end_ns, end_ns;
-    uint32_t sequence;
+    uint64_t end_low, end_high, gpu_ns, critical_ns;
 };
 
 enum Status : uint32_t { kIdle, kSkipped, kDone };
@@ -103,15 +103,13 @@ private:
     void publish_hold(int64_t slot, int64_t release_ns, const Pace& pace, const Sizer* sizer);
     void publish_holds(int64_t end, const Pace& pace, const Sizer* sizer);
     void release(int64_t slot, int64_t release_ns, const Sizer* sizer);
-    void launch(int lane, int64_t slot, const Tier& tier, uint32_t hold, int64_t release_ns);
-    void launch_mailbox(int lane, uintptr_t results, const Tier& tier, uint32_t hold);
-    const Stamps* finished(int lane, int64_t& seen_ns);
+    uintptr_t fill_mailbox(int lane, int64_t slot);
+    void launch(int lane, const Batch& batch, int64_t begin_ns, const Sizer* sizer);
+    bool collect_lane(int lane);
     bool collect();
     void make_current() const;
     void end();
     void plan_expected(int64_t until_slot, const Pace& pace, const Sizer& sizer, const Source& source);
-    void release_batch(const Batch& batch, const Sizer& sizer);
-    void collect_batch(Source& source);
     void run_slots(const Pace& pace, const Sizer* sizer);
 
     Resources resources_;

@@ -58,6 +58,7 @@ class SrsPlan:
     cyclic_shifts: int
     num_tx: int = 1
     slots: str = "SU"
+    may_overlap_prach: bool = False
 
 
 class SrsResource(NamedTuple):
@@ -282,7 +283,7 @@ class Cell:
         prbs, prach = self.srs_config(plan, self.srs_resources[0]).prbs, self._prach_prbs
         if prbs.stop > self.num_prbs:
             raise CellError("srs", f"PRBs {prbs[0]} to {prbs[-1]} do not fit a carrier of {self.num_prbs}")
-        if prbs.start >= prach.stop or prach.start >= prbs.stop:
+        if plan.may_overlap_prach or prbs.start >= prach.stop or prach.start >= prbs.stop:
             return
         for slot, symbol in self._prach_symbols(period):
             if symbol >= min(self._srs_starts(plan, slot), default=SYMBOLS_PER_SLOT):

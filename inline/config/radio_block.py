@@ -50,7 +50,7 @@ def _prach(section: Section, num_rx: int, is_tdd: bool, compression: Compression
 def _srs(section: Section, num_prbs: int) -> SrsPlan:
     section.allow_only(
         *("period_ms", "prbs", "first_prb", "slots", "symbols_per_slot", "symbols_per_resource"),
-        *("comb", "cyclic_shifts", "tx_ports"),
+        *("comb", "cyclic_shifts", "tx_ports", "may_overlap_prach"),
     )
     first_prb = section.integer("first_prb", 0, range(num_prbs - 3))
     widths = [row["m_srs"][0] for row in table("srs_bandwidth")]
@@ -65,6 +65,7 @@ def _srs(section: Section, num_prbs: int) -> SrsPlan:
         cyclic_shifts=section.integer("cyclic_shifts", 1, range(1, 13)),
         num_tx=section.integer("tx_ports", 1, (1, 2, 4)),
         slots=section.word("slots", "su", ("su", "s", "u")).upper(),
+        may_overlap_prach=section.flag("may_overlap_prach", False),
     )
 
 

@@ -1,11 +1,14 @@
 // inline._native. _native.pyi documents it.
 #include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
 #include <nanobind/stl/array.h>
+#include <nanobind/stl/complex.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
 #include <system_error>
 
+#include "channel_error.h"
 #include "dispatcher.h"
 #include "dissect.h"
 
@@ -131,6 +134,21 @@ NB_MODULE(_native, module) {
             return dissect(frame, {{width, is_bfp}, is_dynamic, ignores_size, carrier_prbs});
         },
         "frame"_a, "width"_a, "is_bfp"_a, "is_dynamic"_a, "ignores_size"_a = false, "carrier_prbs"_a = 0);
+
+    using Channels = nb::ndarray<const std::complex<float>, nb::ndim<2>>;
+    using Indices = nb::ndarray<const int64_t, nb::ndim<1>>;
+    module.def("channel_errors", [](Channels sent, Indices chosen, Channels found,
+                                    nb::ndarray<float, nb::ndim<1>> errors) {
+        const size_t count = chosen.shape(0), paths = sent.shape(1);
+        if (found.shape(0) != count || errors.shape(0) != count || found.shape(1) != paths ||
+            (paths > 1 && (sent.stride(1) != 1 || found.stride(1) != 1)))
+            throw nb::value_error("expected a row of adjacent paths, and an error, for each index");
+        const nb::gil_scoped_release unlocked;
+        for (size_t n = 0; n < count; ++n) {
+            if (size_t(chosen(n)) >= sent.shape(0)) throw nb::index_error("no such channel was sent");
+            errors(n) = channel_error(&sent(chosen(n), 0), &found(n, 0), paths);
+        }
+    });
 
     module.def("send_paced", [](int socket, nb::list frames, int64_t epoch_ns) {
         std::vector<std::string_view> views;

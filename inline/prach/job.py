@@ -21,9 +21,9 @@ KERNELS = {
         f"detect_prach_{size}",
         Path(__file__).with_name("detector.cu"),
         size,
-        shared_bytes=8 * (size + NUM_WARPS * 32 * ROW_STRIDE + 4 * length) + 4 * NUM_WARPS,
+        shared_bytes=8 * 32 * NUM_WARPS * ROW_STRIDE + occasions * (1024 * columns + 96) + 208 + 40 * size // 32,
     )
-    for size, length in ((256, 139), (1024, 839))
+    for size, columns, occasions in ((256, 5, 2), (1024, 27, 1))
 }
 
 
@@ -54,12 +54,17 @@ class PrachJob:
     def result_dtype(self) -> np.dtype[Any]:
         return RESULT_DTYPE
 
+    @property
+    def twin(self) -> None:
+        return None
+
     def pack(self, place: Callable[[Samples], int]) -> NDArray[Any]:
         config = self.config
         symbols_per_branch = config.num_symbols if config.combines_symbols else 1
         num_branches = config.num_ports * config.num_symbols // symbols_per_branch
+        roots = np.pad(config.roots.conj(), ((0, 0), (0, -config.length % 32)))
         counts = (
-            *(place(config.roots), config.num_roots, config.windows_per_root, config.n_cs),
+            *(place(roots), config.num_roots, config.windows_per_root, config.n_cs),
             *(num_branches, symbols_per_branch, config.re_offset),
             *(config.window_taps, config.margin_taps, config.max_delay_taps),
             *(config.first_preamble, config.num_preambles),

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from cotenant.controller.bracket import Bracket
 from cotenant.gpu.device import Gpu, Kernel, Stream
 from cotenant.gpu.driver import CudaError
 from cotenant.workload import SLOT_DTYPE
@@ -41,10 +42,9 @@ class ReceiverKernels:
             gpu.write(self._table + self._num_stored * _SAMPLE_BYTES, sequences.array(self._num_stored))
             self._num_stored = sequences.size
 
-    def enqueue(self, stream: Stream, slot: int, numbers: Iterable[int]) -> None:
-        for number in numbers:
-            kernel, jobs = self._loaded[number]
-            stream.fill(kernel, slot, np.uint32(number), self._memory, 0, self._table, jobs)
+    def enqueue(self, stream: Stream, slot: int, numbers: Iterable[int], bracket: Bracket | None = None) -> None:
+        launches = {number: self._loaded[number] for number in numbers}
+        kernels.enqueue(stream, slot, bracket, launches, self._memory, 0, self._table)
 
 
 class Launcher:

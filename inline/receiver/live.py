@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from cotenant.controller.bracket import Bracket
 from cotenant.gpu.device import Gpu, Stream
 from cotenant.workload import Arriving, SlotWork, WorkloadSpec
 from inline.batch import Selection
@@ -27,6 +28,8 @@ def spec(emulated: WorkloadSpec, interface: str, depth: int, indications: Path) 
 
 class LiveWorkload(RadioWorkload, Arriving):
     """Its emulated packets serve only to calibrate. They lie in pinned memory, as the received ones will."""
+
+    _pairs_twins = False
 
     def __init__(self, interface: str, depth: int, indications: str, **emulated: Any) -> None:
         super().__init__(**emulated)
@@ -76,8 +79,8 @@ class LiveWorkload(RadioWorkload, Arriving):
         self._received = ReceiverKernels(gpu, intake.planner, intake.memory.ctypes.data)
         self._received.update(self._numbers)
 
-    def enqueue(self, stream: Stream, slot: int) -> None:
-        self._received.enqueue(stream, slot, self._numbers)
+    def enqueue(self, stream: Stream, slot: int, bracket: Bracket | None = None) -> None:
+        self._received.enqueue(stream, slot, self._numbers, bracket)
 
     def listen(self) -> int:
         self._listener = Listener(self._intake, self._interface, self._indications)

@@ -1,7 +1,7 @@
 """One UE's sounding as a job for either back end."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +16,23 @@ from inline.units import SUBCARRIERS_PER_PRB, Samples
 
 _JOB_DTYPE = np.dtype([("wire", WIRE_DTYPE), ("counts", "<u4", 14), ("tap_s", "<f4")])
 
+
+def _elements(dft_size: int) -> NDArray[np.intp]:
+    """Return which element of a sequence each lane has, ``[column, lane]``: ``Columns`` in `reader.cuh`."""
+    longest = (dft_size + 1) * 3300 // 4096 // 12 * 12
+    return np.add.outer(np.arange(-64, longest, 32), 3 * np.arange(32))
+
+
+def _shared_bytes(dft_size: int) -> int:
+    """Return the size of ``Shared`` in `estimator.cu`, whose parts are whole lines of 128 bytes."""
+    rows, num_prbs = dft_size // 32, int(_elements(dft_size).max()) // 3 + 1
+    staged = 7 + 28 * num_prbs // 128 if dft_size <= 1024 else 1
+    stages = NUM_WARPS * (8 * rows * ROW_STRIDE + 16) + 32 * MAX_RX + 8 + 40 * rows
+    return 128 * (NUM_WARPS * staged + -(-stages // 128) + 8)
+
+
 KERNELS = {
-    size: KernelSpec(
-        f"estimate_srs_{size}",
-        Path(__file__).with_name("estimator.cu"),
-        size,
-        shared_bytes=8 * (size + 4 * MAX_RX) + NUM_WARPS * (size // 32 * (8 * ROW_STRIDE + 4 * 6) + 16),
-    )
+    size: KernelSpec(f"estimate_srs_{size}", Path(__file__).with_name("estimator.cu"), size, _shared_bytes(size))
     for size in (128, 256, 512, 1024, 2048)
 }
 
@@ -55,10 +65,20 @@ class SrsJob:
     def result_dtype(self) -> np.dtype[Any]:
         return result_dtype(self.config.num_rx, self.config.num_tx)
 
+    @property
+    def twin(self) -> "SrsJob | None":
+        """The sounding on the opposite cyclic shift. Its pilots differ only in the sign of every other one."""
+        config, half = self.config, self.config.n_cs_max // 2
+        if config.num_tx > 1 or config.cyclic_shift >= half:
+            return None
+        return SrsJob(replace(config, cyclic_shift=config.cyclic_shift + half), self.rows)
+
     def pack(self, place: Callable[[Samples], int]) -> NDArray[Any]:
         config = self.config
+        elements = _elements(config.dft_size)
+        is_held = (elements >= 0) & (elements < config.length)
         counts = (
-            *np.resize([place(pilots) for pilots in config.pilots()], 4),
+            *np.resize([place(pilots.conj()[elements * is_held] * is_held) for pilots in config.pilots()], 4),
             *np.resize(config.first_subcarriers, 2),
             SUBCARRIERS_PER_PRB * config.first_prb,
             *(config.length, config.comb, config.num_combs),

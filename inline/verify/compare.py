@@ -84,3 +84,21 @@ def srs(case: Case, config: SrsConfig, record: NDArray[Any]) -> Iterator[str]:
         error, size = np.linalg.norm(record[name] - reference), np.linalg.norm(reference)
         if not error <= SRS_RELATIVE * size:
             yield f"{name} is off by {error:.3g}, against a norm of {size:.3g}"
+
+
+def disagreements(found: NDArray[Any], expected: NDArray[Any]) -> Iterator[str]:
+    """Compare two back ends' records of one job, at the same tolerances."""
+    if "windows" in (expected.dtype.names or ()):
+        yield from _number("rssi_db", float(found["rssi_db"]), float(expected["rssi_db"]), POWER_DB, 0)
+        found, expected = found["windows"], expected["windows"]
+        for name, relative in (("state", 0), ("delay_taps", 0), ("metric", METRIC_RELATIVE)):
+            yield from elements(name, found[name], expected[name], relative)
+        if not (error := np.abs(found["power_db"] - expected["power_db"]).max()) <= POWER_DB:
+            yield f"power_db is off by {error:.3g}"
+        return
+    for name, absolute in (("epre_db", POWER_DB), ("rsrp_db", RSRP_DB), ("time_alignment_s", TIME_S)):
+        yield from _number(name, float(found[name]), float(expected[name]), absolute, 0)
+    for name in ("noise_variance", "channel", "channel_matrix"):
+        error, size = np.linalg.norm(found[name] - expected[name]), np.linalg.norm(expected[name])
+        if not error <= SRS_RELATIVE * size:
+            yield f"{name} is off by {error:.3g}, against a norm of {size:.3g}"

@@ -8,24 +8,27 @@
 #include <cmath>
 #include <cstring>
 #include <functional>
+#include <utility>
 #include <vector>
 
 #define __global__
 #define __device__
+#define __shared__ static
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 
 struct alignas(8) float2 { float x, y; };
+struct alignas(16) float4 { float x, y, z, w; };
 struct alignas(16) uint4 { unsigned x, y, z, w; };
 struct Index { unsigned x; };
 inline Index threadIdx, blockIdx, blockDim, gridDim;
-alignas(16) inline float2 shared_memory[16384];
-using std::min;
+alignas(128) inline float4 shared_memory[8192];
+using std::max, std::min;
 
 namespace emulate {
 
 struct Barrier { unsigned waiting = 0, generation = 0; };
-struct Fiber { jmp_buf resume; bool finished; };
+struct Fiber { jmp_buf resume; bool finished; std::vector<std::pair<void*, const void*>> copies; };
 inline std::vector<Fiber> fibers(1024);
 inline jmp_buf scheduler;
 inline Barrier block_barrier, warp_barriers[32];
@@ -85,16 +88,36 @@ inline void __threadfence() {}
 inline void __threadfence_system() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 
 template <class T>
-T __shfl_xor_sync(unsigned, T value, int distance) {
+T __shfl_sync(unsigned, T value, unsigned lane) {
     emulate::exchange[threadIdx.x] = same_bits<unsigned>(value);
     __syncwarp();
-    value = same_bits<T>(emulate::exchange[threadIdx.x ^ distance]);
+    value = same_bits<T>(emulate::exchange[threadIdx.x / 32 * 32 + lane]);
     __syncwarp();
     return value;
 }
 
+template <class T>
+T __shfl_xor_sync(unsigned mask, T value, int distance) { return __shfl_sync(mask, value, threadIdx.x % 32 ^ distance); }
+
+// An asynchronous copy lands as late as it may, and spoils its target at once.
+inline void start_copy(unsigned char* shared, const unsigned char* global, bool is_wanted) {
+    if (!is_wanted) return;
+    if ((size_t(shared) | size_t(global)) % 16) abort();
+    std::memset(shared, 0xA5, 16);
+    emulate::fibers[threadIdx.x].copies.emplace_back(shared, global);
+}
+inline void finish_copies() {
+    for (const auto& [shared, global] : std::exchange(emulate::fibers[threadIdx.x].copies, {})) std::memcpy(shared, global, 16);
+}
+inline void prefetch(const void*) {}
+
 inline unsigned __reduce_add_sync(unsigned mask, unsigned value) {
     for (int distance = 16; distance; distance /= 2) value += __shfl_xor_sync(mask, value, distance);
+    return value;
+}
+
+inline int __reduce_max_sync(unsigned mask, int value) {
+    for (int distance = 16; distance; distance /= 2) value = max(value, __shfl_xor_sync(mask, value, distance));
     return value;
 }
 
@@ -111,6 +134,14 @@ template <class T> T __ldcv(const T* address) { return *address; }
 inline unsigned __float_as_uint(float value) { return same_bits<unsigned>(value); }
 inline float __uint_as_float(unsigned value) { return same_bits<float>(value); }
 inline float __fmul_rn(float a, float b) { return a * b; }
+inline float __fadd_rz(float a, float b) {
+    const float sum = a + b;
+    return std::abs(sum) > std::abs(double(a) + b) ? std::nextafter(sum, 0.0f) : sum;
+}
+inline float rsqrtf(float value) { return 1 / std::sqrt(value); }
+inline int __clz(unsigned value) { return value ? __builtin_clz(value) : 32; }
+#define __log2f log2f
+#define __sincosf sincosf
 inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) {
     return ((unsigned long long)high << 32 | low) << shift % 32 >> 32;
 }
