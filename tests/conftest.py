@@ -62,7 +62,8 @@ def fake_driver(tmp_path_factory):
     flags = "-std=c++17 -O1 -U_FORTIFY_SOURCE -fno-strict-aliasing -shared -fPIC -pthread -Wl,-soname,libcuda.so.1"
     source = ROOT / "tests/fake_driver/driver.cpp"
     subprocess.run(["g++", *flags.split(), f"-I{ROOT}", source, "-o", folder / "libcuda.so.1", "-ldl"], check=True)
-    (folder / "libnvidia-ml.so.1").symlink_to("libcuda.so.1")
+    for name in ("libnvidia-ml.so.1", "libcufft.so.12"):
+        (folder / name).symlink_to("libcuda.so.1")
     return folder
 
 

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <complex>
 #include <condition_variable>
 #include <cstdio>
 #include <deque>
@@ -23,6 +24,9 @@
 #include "inline/srs/estimator.cu"
 namespace synthetic {
 #include "cotenant/synthetic/load.cu"
+}
+namespace baseline {
+#include "experiments/kernels/baseline.cu"
 }
 
 namespace {
@@ -45,6 +49,8 @@ const Kernel only_time = [](unsigned, unsigned, void**) -> Work { return [] { us
     {name #size, kernel(Channel<size / 32, PreparedEntry>::run)}, \
     {name #size "_scattered", kernel(Channel<size / 32, ScatteredEntry>::run)}
 
+#define BASELINE(name) {#name, kernel(baseline::name)}
+
 const std::map<std::string, Kernel> kernels = {
     {"begin_slot", kernel(begin_slot)}, {"end_slot", kernel(end_slot)}, {"decompress", kernel(decompress)},
     RADIO("detect_prach_", Prach, 256), RADIO("detect_prach_", Prach, 1024),
@@ -52,6 +58,8 @@ const std::map<std::string, Kernel> kernels = {
     RADIO("estimate_srs_", Srs, 1024), RADIO("estimate_srs_", Srs, 2048),
     {"make_input", kernel(synthetic::make_input)}, {"read_input", kernel(synthetic::read_input)},
     {"do_arithmetic", kernel(synthetic::do_arithmetic)},
+    BASELINE(extract), BASELINE(combine_symbols), BASELINE(correlate), BASELINE(combine_ports), BASELINE(search_windows),
+    BASELINE(least_squares), BASELINE(fit_peak), BASELINE(compensate), BASELINE(subtract), BASELINE(write_estimate),
     {"linear", only_time}, {"randomise", only_time}, {"flood", only_time}, {"scramble", only_time},
 };
 
@@ -99,6 +107,15 @@ int submit(Stream* stream, Work work) {
 
 void* reserve(size_t size) {
     return mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+}
+
+void inverse_dft(const std::complex<float>* in, int stride, int size, std::complex<float>* out) {
+    if (size == 1) return void(*out = *in);
+    inverse_dft(in, 2 * stride, size / 2, out), inverse_dft(in + stride, 2 * stride, size / 2, out + size / 2);
+    for (int k = 0; k < size / 2; ++k) {
+        const auto even = out[k], odd = out[k + size / 2] * std::polar(1.0f, float(2 * M_PI * k / size));
+        out[k] = even + odd, out[k + size / 2] = even - odd;
+    }
 }
 
 template <class T, class Value>
@@ -156,6 +173,7 @@ int cuMemMap(void* address, size_t size, size_t, long handle) {
 int cuMemcpyDtoH(void* to, const void* from, size_t size) { return memcpy(to, from, size), 0; }
 int cuMemcpyHtoDAsync(void* to, const void* from, size_t size) { return memcpy(to, from, size), 0; }
 int cuMemcpyDtoDAsync(void* to, const void* from, size_t size) { return memcpy(to, from, size), 0; }
+int cuMemsetD8Async(void* to, unsigned char value, size_t size) { return memset(to, value, size), 0; }
 int cuStreamWriteValue32_v2(Stream*, unsigned* address, unsigned value) { return give(address, value); }
 int cuStreamWriteValue64_v2(Stream*, u64* address, u64 value) { return give(address, value); }
 
@@ -174,6 +192,17 @@ int nvmlDeviceGetHandleByUUID(const char*, void** handle) { return token(handle)
 int nvmlDeviceGetEnforcedPowerLimit(void*, unsigned* limit) { return give(limit, 700'000); }
 int nvmlDeviceGetClockInfo(void*, int, unsigned* clock) { return give(clock, 1980); }
 int nvmlDeviceGetFieldValues(void*, int, unsigned* field) { return give(field + 8, 1000 * atoi(getenv("FAKE_CUDA_WATTS"))); }
+
+// cuFFT, when the library is opened as libcufft.so.12: batches of inverse transforms.
+static std::vector<std::tuple<int, int, Stream*>> plans;
+int cufftPlan1d(int* plan, int size, int, int batch) { return plans.emplace_back(size, batch, nullptr), give(plan, plans.size() - 1); }
+int cufftDestroy(int) { return 0; }
+int cufftSetStream(int plan, Stream* stream) { return give(&std::get<2>(plans[plan]), stream); }
+int cufftExecC2C(int plan, const std::complex<float>* in, std::complex<float>* out) {
+    return submit(std::get<2>(plans[plan]), [=, size = std::get<0>(plans[plan]), batch = std::get<1>(plans[plan])] {
+        for (int row = 0; row < batch; ++row) inverse_dft(in + row * size, 1, size, out + row * size);
+    });
+}
 
 int cuStreamCreate(Stream** stream) { return give(stream, new Stream); }
 int cuGreenCtxStreamCreate(Stream** stream) { return give(stream, new Stream); }

@@ -1,6 +1,8 @@
 """Random legal jobs, and the comparison of a GPU with NumPy on them. As a program, it does that for a seed."""
 
 import sys
+from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from inline.prach.job import PrachJob
 from inline.srs.config import MAX_CYCLIC_SHIFTS, SrsConfig
 from inline.srs.job import SrsJob
 from inline.tables import table
+from inline.verify.compare import disagreements
 from inline.verify.suite import run_jobs
 
 COMPRESSIONS = [Compression("none", 16), *(Compression("bfp", width) for width in range(8, 17))]
@@ -22,8 +25,9 @@ def pick(rng, choices):
     return choices[rng.integers(len(choices))]
 
 
-def receive(rng, pool, grid):
-    compression = pick(rng, COMPRESSIONS)
+def receive(rng, pool, grid, is_usual=False):
+    """BFP9 has a path of its own in the kernels, so it comes as often as all the rest."""
+    compression = Compression() if is_usual or rng.integers(2) else pick(rng, COMPRESSIONS)
     headers = [bytes(int(rng.integers(30, 38))) for _ in range(grid.shape[0] * grid.shape[1])]
     return pool.receive(headers, compress(grid, compression), compression)
 
@@ -53,23 +57,53 @@ def random_srs(rng, pool, num_rx):
     return SrsJob(config, receive(rng, pool, grid))
 
 
+def random_cell(rng, pool, num_rx):
+    """UEs that share a symbol, some of them twins, at up to 55 dB over the noise."""
+    comb, c_srs, sequence_id = pick(rng, (2, 4, 4, 4)), int(rng.integers(64)), int(rng.integers(1024))
+    shape = (30000, num_rx, pick(rng, (1, 1, 1, 2, 4)), pick(rng, (1, 1, 1, 2)), c_srs, comb)
+    shifts = (1, 1 + MAX_CYCLIC_SHIFTS[comb] // 2) if shape[2] == 1 else (1,)  # a second tx port has the other one
+    resources = [(offset, shift) for offset in range(comb) for shift in shifts]
+    configs = [
+        SrsConfig(*shape, comb_offset=offset, cyclic_shift=shift, sequence_id=sequence_id, freq_shift=1)
+        for offset, shift in rng.permutation(resources)[:5].tolist()
+    ]
+    grid = noise(rng, num_rx, configs[0].num_symbols, 12 * configs[0].prbs.stop) * pick(rng, (1, 0.03))
+    for config in configs:
+        add_sounding(rng, config, grid)
+    rows = receive(rng, pool, grid, is_usual=rng.random() < 0.7)
+    return [SrsJob(config, rows) for config in configs]
+
+
+def agrees_at_its_own_delay(pool, job, found, expected):
+    """The phase is rounded to 1/1024 of a turn, so the delay's last bit can move an element by one step.
+
+    Above 40 dB that shows in the noise. NumPy must then agree when it is given the kernel's delay.
+    """
+    if (
+        isinstance(job, PrachJob)
+        or abs(found["time_alignment_s"] - expected["time_alignment_s"]) > 1e-5 * job.config.tap_s
+    ):
+        return False
+    taps = np.float32(found["time_alignment_s"] / job.config.tap_s)
+    for ulps in range(-2, 3):
+        with patch("inline.srs.estimator._delay_taps", return_value=float(taps + ulps * np.spacing(taps))):
+            if not list(disagreements(found, job.compute(pool.samples(job.rows)))):
+                return True
+    return False
+
+
 def compare_with_numpy(gpu, seed, repeats):
     """All the jobs go in one launch, so that kernels meet a mix of shapes."""
     rng, pool = np.random.default_rng(seed), PacketPool()
     jobs = [random_prach(rng, pool) for _ in range(8 * repeats)]
     jobs += [random_srs(rng, pool, num_rx) for num_rx in (1, 2, 3, 4, 7, 16, 33, 64) * repeats]
-    for job, found, expected in zip(jobs, run_jobs(pool, jobs, gpu), run_jobs(pool, jobs, None), strict=True):
-        if isinstance(job, PrachJob):
-            assert abs(found["rssi_db"] - expected["rssi_db"]) < 1e-3, job
-            found, expected = found["windows"], expected["windows"]
-            assert np.array_equal(found[["state", "delay_taps"]], expected[["state", "delay_taps"]]), job
-            assert np.allclose(found["metric"], expected["metric"], rtol=1e-3, atol=0), job
-            assert np.allclose(found["power_db"], expected["power_db"], rtol=0, atol=1e-3), job
-            continue
-        for name, tolerance in (("epre_db", 1e-3), ("rsrp_db", 1e-2), ("time_alignment_s", 1e-11)):
-            assert abs(found[name] - expected[name]) < tolerance, (name, job)
-        for name in ("noise_variance", "channel", "channel_matrix"):
-            assert np.linalg.norm(found[name] - expected[name]) < 2e-3 * np.linalg.norm(expected[name]), (name, job)
+    jobs += [job for num_rx in (1, 4, 4, 6, 64) * repeats for job in random_cell(rng, pool, num_rx)]
+    references, whole = run_jobs(pool, jobs, None), gpu.stream
+    for num_sms in (whole.num_sms, 1):  # with the grids of one SM, a block takes many jobs in turn
+        gpu.stream = replace(whole, num_sms=num_sms)
+        for job, found, expected in zip(jobs, run_jobs(pool, jobs, gpu), references, strict=True):
+            problems = list(disagreements(found, expected))
+            assert not problems or agrees_at_its_own_delay(pool, job, found, expected), (problems, job)
     return len(jobs)
 
 

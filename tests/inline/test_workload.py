@@ -7,15 +7,20 @@ import pytest
 
 from cotenant.cli.setup import read_job
 from cotenant.scenarios import scenario
+from inline import _native
+from inline.batch import JobTable
 from inline.config.reader import read_network
-from inline.emulator import RadioUnit
+from inline.emulator import RadioUnit, noise
 from inline.fronthaul.bfp import Compression, compress, decompress
 from inline.fronthaul.link import Link
 from inline.fronthaul.pool import PacketPool
 from inline.fronthaul.uplane import Message, frame_header
 from inline.prach.detector import BELOW_THRESHOLD, DETECTED, RESULT_DTYPE
+from inline.srs.config import SrsConfig
 from inline.srs.estimator import result_dtype
+from inline.srs.job import SrsJob
 from inline.workload import RadioWorkload
+from tests.inline.random_jobs import receive
 
 
 def workload(radio, loads=(), seed=0):
@@ -32,10 +37,54 @@ def test_two_slots_in_five_of_typical_have_work_and_none_exceeds_the_worst():
     typical = read_job("typical").workload.build()
     counts = np.array([work.counts for work in islice(typical.slots(), 10_000)])
     assert counts.any(axis=1).mean() == 0.4
-    assert typical.worst_counts == (20, 320)
-    assert typical.usual_counts() == {(0, 0): 12, (0, 200): 7, (20, 200): 1}
-    soundings = counts[counts[:, 1] > 0, 1]
-    assert 80 <= soundings.min() < soundings.max() <= 320
+    assert typical.worst_counts == (20, 160)  # two UEs on opposite cyclic shifts are one unit
+    assert typical.usual_counts() == {(0, 0): 12, (0, 160): 7, (20, 160): 1}
+    assert counts[:, 1].max() <= 160
+    soundings = [len(work.note[1]) for work in islice(typical.slots(), 10_000) if work.has_work()]
+    assert 80 <= min(soundings) < max(soundings) <= 320
+    assert typical.result_bytes == 20 * RESULT_DTYPE.itemsize + 320 * result_dtype(4, 1).itemsize
+
+
+def test_massive_sounds_96_ues_on_64_antennas_of_each_cell_in_every_slot():
+    assert read_job("massive").num_cells == 13
+    massive = read_job("massive", cells=1).workload.build()
+    assert [kind.key for kind in massive.kinds] == [
+        "prach B4 30000Hz zone0 4rx bfp9",
+        "srs 272prb comb4 1sym 1tx 64rx bfp9 paired",
+    ]
+    slots = list(islice(massive.slots(), 20))
+    assert Counter((work.counts, len(work.note[1])) for work in slots) == {((0, 48), 96): 19, ((1, 48), 96): 1}
+    tally = massive.check(slots[-1], computed(massive, slots[-1]))
+    assert (tally["srs.matched"], tally["wrong"]) == (96, 0)
+
+
+def test_twins_share_an_entry_only_when_a_slot_has_both():
+    rng, pool = np.random.default_rng(0), PacketPool()
+    rows, other = (receive(rng, pool, noise(rng, 1, 1, 48), is_usual=True) for _ in range(2))
+    shapes = [(rows, 0, 6), (rows, 0, 0), (rows, 1, 6), (other, 0, 6), (rows, 0, 3)]
+    jobs = [SrsJob(SrsConfig(30000, 1, 1, 1, 0, 4, 0, offset, shift), own) for own, offset, shift in shapes]
+    table, size, none = JobTable(pool, jobs), result_dtype(1, 1).itemsize, 0xFFFFFFFF
+
+    def entries(*chosen):
+        (count,), words = table.describe([np.array(chosen)])
+        assert words[:3].tolist() == [0, 3, count]
+        return words[3:].reshape(count, 3).tolist()
+
+    assert entries(0, 1, 2, 3, 4) == [[1, size, 0], [2, 2 * size, none], [3, 3 * size, none], [4, 4 * size, none]]
+    assert entries(0, 4) == [[0, 0, none], [4, size, none]]
+    assert entries(1) == [[1, 0, none]]
+
+
+@pytest.mark.parametrize("paths", [1, 4, 7, 256])
+def test_the_channel_error_leaves_out_a_common_phase(paths):
+    rng = np.random.default_rng(paths)
+    sent, chosen, errors = noise(rng, 5, paths), np.array([4, 0, 4]), np.empty(3, np.float32)
+    found = (sent[chosen] * 1j + noise(rng, 3, paths)).astype(np.complex64)
+    _native.channel_errors(sent, chosen, found, errors)
+    turns = np.exp(1j * np.angle(np.vecdot(sent[chosen], found)))[:, None]
+    assert errors == pytest.approx((np.abs(found - turns * sent[chosen]) ** 2).sum(axis=1), rel=1e-3, abs=1e-9)
+    with pytest.raises(IndexError):
+        _native.channel_errors(sent, chosen + 1, found, errors)
 
 
 def test_each_cell_follows_its_own_trace_and_the_seed_repeats():

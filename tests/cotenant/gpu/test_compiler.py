@@ -4,12 +4,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from cotenant.controller.lanes import BRACKET_SOURCE
+from cotenant.controller.bracket import SOURCE as BRACKET_SOURCE
 from cotenant.errors import CompileError
 from cotenant.gpu import compiler
 from cotenant.hbm_guard.cubin import read_cubin
 from cotenant.synthetic.workload import SOURCE as SYNTHETIC_SOURCE
 from cotenant.tenants import engine, flooder, program
+from experiments.kernels.baseline import SOURCE as BASELINE_SOURCE
 from inline import kernels
 from inline.job import NUM_THREADS
 from inline.prach.job import KERNELS as PRACH_KERNELS
@@ -20,17 +21,22 @@ ARCHS = (80, 86, 89, 90, 100, 120)
 ELF = b"\x7fELF"
 RADIO = [*PRACH_KERNELS.values(), *SRS_KERNELS.values()]
 PLAIN = [BRACKET_SOURCE, SYNTHETIC_SOURCE, kernels.DECOMPRESS_SOURCE, ROOT / "tests/cotenant/gc/probes.cu"]
+PLAIN += [BASELINE_SOURCE]
 GATED = [engine.SOURCE, flooder.SOURCE, ROOT / "tests/cotenant/hbm_guard/kernels.cu"]
 
 
 def test_these_are_all_the_kernels():
-    found = {path for package in ("cotenant", "inline", "tests") for path in (ROOT / package).rglob("*.cu")}
+    found = {
+        path
+        for package in ("cotenant", "inline", "tests", "experiments/kernels")
+        for path in (ROOT / package).rglob("*.cu")
+    }
     assert found == {*PLAIN, *GATED, *(spec.source for spec in RADIO)}
 
 
 @pytest.mark.parametrize("spec", RADIO, ids=lambda spec: spec.name)
 def test_radio_kernels_compile_for_every_card(spec):
-    builds = [(90, True), *((arch, False) for arch in ARCHS)]
+    builds = [(90, True), (80, True), *((arch, False) for arch in ARCHS)]
     with ThreadPoolExecutor(2) as threads:
         cubins = threads.map(lambda build: kernels.build(spec, build[0], is_scattered=build[1]), builds)
     for (arch, is_scattered), data in zip(builds, cubins, strict=True):
