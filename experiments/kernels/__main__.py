@@ -71,9 +71,11 @@ def _bench(case: Case, implementation: Implementation) -> Iterator[Bench]:
         yield Bench(gpu, case.table(), implementation)
 
 
-def _by_tier(bench: Bench, case: Case, num_sms: int) -> Figures:
-    slots = 60 if case.flops() > 1e9 else 100
-    return {str(sms): bench.time(sms, slots * (5 if sms == num_sms and slots > 60 else 1)) for sms in (*TIERS, num_sms)}
+def _by_tier(bench: Bench, name: str, num_sms: int) -> Figures:
+    slots = dict.fromkeys((*TIERS, num_sms), 60 if name == "massive" else 100)
+    if name.startswith(("prach", "srs")):
+        slots[num_sms] = 2000  # the host's part of so short a latency varies
+    return {str(sms): bench.time(sms, count) for sms, count in slots.items()}
 
 
 def _by_ues(case: Case) -> Figures:
@@ -121,9 +123,9 @@ def measure(name: str, case: Case, num_sms: int, ceilings: Figures) -> Figures:
         figures["device_bytes"] = gpu.allocated_bytes
     else:
         with _bench(case, Baseline) as bench:
-            figures["baseline"] = _by_tier(bench, case, num_sms)
+            figures["baseline"] = _by_tier(bench, name, num_sms)
     with _bench(case, RadioKernels) as bench:
-        figures["ours"] = _by_tier(bench, case, num_sms)
+        figures["ours"] = _by_tier(bench, name, num_sms)
         if name == "prach_b4":
             bench.select([np.zeros(0, np.intp)])
             figures["no_work"] = bench.time(num_sms, 300)

@@ -1,10 +1,12 @@
 """Runs one slot again and again through the slot loop, and checks its results."""
 
 import math
+import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import cache
 from itertools import count, islice
 from typing import Protocol
 
@@ -16,6 +18,7 @@ from cotenant.controller.bracket import Bracket
 from cotenant.controller.lanes import Lanes, Step
 from cotenant.controller.radio import DRAIN_NS
 from cotenant.controller.slots import DONE, Records
+from cotenant.controller.supervisor import _split_cores
 from cotenant.controller.timetable import Timetable, TimetableFiles
 from cotenant.errors import CotenantError
 from cotenant.gc.pairs import create_halves
@@ -32,6 +35,14 @@ _COMPARED_JOBS = 8  # of each group
 _WARM_UP = 10
 _COOLING_S = 0.7  # a flooded card reaches its power limit, and lowers its clock for a while
 _FLOOD_STEPS = 500  # each takes 1 ms or more
+
+
+@cache
+def _loop_core() -> int | None:
+    """Keep a core for the slot loop, as a run does."""
+    core, others = _split_cores()
+    os.sched_setaffinity(0, others)
+    return core
 
 
 class Kernels(Protocol):
@@ -122,13 +133,13 @@ class Bench:
             tally.update(checks)
             return True
 
-        self._lanes.run(steps, pace, None, None, keep)
+        self._lanes.run(steps, pace, None, _loop_core(), keep)
         if problems := ["slots differ"] * bool(tally["wrong"]) + list(workload.compare_with_numpy() if is_new else ()):
             raise CotenantError(f"wrong results on {sms} SMs: {'; '.join(problems[:3])}")
         records = np.concatenate(batches)[_WARM_UP:]
         records = records[records["status"] == DONE]
         times = {"latency_us": records["latency_us"] - records["late_us"], "gpu_us": records["gpu_us"]}
-        times["critical_us"] = records["critical_us"]
+        times |= {name: records[name] for name in ("critical_us", "launch_us")}
         return {name: round(float(np.median(each)), 2) for name, each in times.items()} | {"slots": len(records)}
 
     @contextmanager
