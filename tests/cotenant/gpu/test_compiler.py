@@ -9,7 +9,7 @@ from cotenant.errors import CompileError
 from cotenant.gpu import compiler
 from cotenant.hbm_guard.cubin import read_cubin
 from cotenant.synthetic.workload import SOURCE as SYNTHETIC_SOURCE
-from cotenant.tenants import engine, flooder, program
+from cotenant.tenants import engine, flooder, program, service
 from experiments.kernels.baseline import SOURCE as BASELINE_SOURCE
 from inline import kernels
 from inline.job import NUM_THREADS
@@ -21,7 +21,7 @@ ARCHS = (80, 86, 89, 90, 100, 120)
 ELF = b"\x7fELF"
 RADIO = [*PRACH_KERNELS.values(), *SRS_KERNELS.values()]
 PLAIN = [BRACKET_SOURCE, SYNTHETIC_SOURCE, kernels.DECOMPRESS_SOURCE, ROOT / "tests/cotenant/gc/probes.cu"]
-PLAIN += [BASELINE_SOURCE]
+PLAIN += [BASELINE_SOURCE, ROOT / "tests/cotenant/shim/kernels.cu"]
 GATED = [engine.SOURCE, flooder.SOURCE, ROOT / "tests/cotenant/hbm_guard/kernels.cu"]
 
 
@@ -31,7 +31,7 @@ def test_these_are_all_the_kernels():
         for package in ("cotenant", "inline", "tests", "experiments/kernels")
         for path in (ROOT / package).rglob("*.cu")
     }
-    assert found == {*PLAIN, *GATED, *(spec.source for spec in RADIO)}
+    assert found == {*PLAIN, *GATED, service.MARK_SOURCE, *(spec.source for spec in RADIO)}
 
 
 @pytest.mark.parametrize("spec", RADIO, ids=lambda spec: spec.name)
@@ -50,6 +50,11 @@ def test_radio_kernels_compile_for_every_card(spec):
 @pytest.mark.parametrize("source", PLAIN, ids=lambda path: path.name)
 def test_other_kernels_compile(source, arch):
     assert compiler.compile_cubin(source, arch).startswith(ELF)
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+def test_the_launch_gate_compiles(arch):
+    assert service.compile_mark(arch).startswith(ELF)
 
 
 @pytest.mark.parametrize("arch", ARCHS)
