@@ -66,7 +66,8 @@ class Setting:
 class Server:
     """``vllm serve``, and the load generator. Its output goes to a file."""
 
-    def __init__(self, setting: Setting, name: str) -> None:
+    def __init__(self, setting: Setting, name: str, interrupt: threading.Event) -> None:
+        self._interrupt = interrupt
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             port = probe.getsockname()[1]
@@ -80,8 +81,8 @@ class Server:
 
     def start(self, admission: Admission | None, slice_us: float = preload.SLICE_US) -> None:
         def watch() -> None:
-            while command.is_running:
-                time.sleep(0.1)
+            while command.is_running and not self._interrupt.wait(0.1):
+                pass
             self._ended.set()
 
         self._command = command = Command(self._arguments, admission, slice_us=slice_us)
@@ -142,7 +143,7 @@ def _shared(
         policy = Policy(Mode.FULL, bench.deadline_us)
         admission = bench.supervisor.admission(policy, bench.model)
         stack.enter_context(closing(Door(admission)))
-        server = stack.enter_context(closing(Server(setting, name)))
+        server = stack.enter_context(closing(Server(setting, name, bench.supervisor.interrupt)))
         results["terms"] = asdict(admission.terms)
         results["starting"] = beside(bench, policy, lambda _: server.start(admission, **options), server.phase)["radio"]
 
@@ -160,7 +161,7 @@ def _shared(
 
 
 def stock(setting: Setting, results: Figures) -> None:
-    with closing(Server(setting, "stock")) as server:
+    with closing(Server(setting, "stock", threading.Event())) as server:
         server.start(None)
         results["alone"] = server.measure(lambda tokens: tokens.seconds >= ALONE_S)
 

@@ -1,4 +1,7 @@
 // What the shim does with each call to the driver.
+//
+// The card's count of SMs is left as it is. Told of fewer, cuBLAS 13 leaves tiles of its output unwritten, and
+// PyTorch draws other random numbers.
 #include <cstdio>
 #include <cstring>
 #include <set>
@@ -52,8 +55,8 @@ int on_lane(const Hook& hook, Arguments& arguments, size_t position, Describe de
     });
 }
 
-Launch kernel_launch(Sites& sites, uintptr_t function, unsigned x, unsigned y, unsigned z, bool is_cooperative) {
-    return {sites.kernel(as<CUfunction>(function)), uint64_t(x) * y * z, stated_ns, is_cooperative || stated_ns};
+Launch kernel_launch(Sites& sites, uintptr_t function, unsigned x, unsigned y, unsigned z) {
+    return {sites.kernel(as<CUfunction>(function)), uint64_t(x) * y * z, stated_ns};
 }
 
 int explained(int status) {
@@ -63,8 +66,7 @@ int explained(int status) {
 }
 
 int launch_kernel(const Hook& hook, Arguments& a) {
-    const bool is_cooperative = hook.name != "cuLaunchKernel";
-    return explained(on_lane(hook, a, 8, [&](Sites& sites) { return kernel_launch(sites, a[0], a[1], a[2], a[3], is_cooperative); }));
+    return explained(on_lane(hook, a, 8, [&](Sites& sites) { return kernel_launch(sites, a[0], a[1], a[2], a[3]); }));
 }
 
 int launch_kernel_ex(const Hook& hook, Arguments& arguments) {
@@ -72,11 +74,8 @@ int launch_kernel_ex(const Hook& hook, Arguments& arguments) {
     CUlaunchConfig config = *as<const CUlaunchConfig*>(arguments[0]);
     const CUstream stream = named_stream(hook, config.hStream);
     if (passes(stream)) return hook.forward(arguments);
-    const bool is_cooperative = std::any_of(config.attrs, config.attrs + config.numAttrs, [](const auto& each) {
-        return each.id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE && each.value.cooperative;
-    });
     const Session::Access session;
-    const Launch launch = kernel_launch(session->sites, arguments[1], config.gridDimX, config.gridDimY, config.gridDimZ, is_cooperative);
+    const Launch launch = kernel_launch(session->sites, arguments[1], config.gridDimX, config.gridDimY, config.gridDimZ);
     return explained(session->run(stream, launch, [&](CUstream lane) {
         config.hStream = lane, arguments[0] = uintptr_t(&config);
         return CUresult(hook.forward(arguments));
@@ -197,12 +196,6 @@ int unload(const Hook& hook, Arguments& arguments) {
     return after_kernels(hook, arguments);
 }
 
-int get_attribute(const Hook& hook, Arguments& a) {
-    const int status = hook.forward(a);
-    if (!status && as<int>(a[1]) == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) *as<int*>(a[0]) = int(told_sms(as<CUdevice>(a[2])));
-    return status;
-}
-
 // Green contexts share the primary context's memory and no other's, so a program's own context is that one too.
 int create_context(const Hook&, Arguments& arguments) {
     return REAL(cuCtxPushCurrent)(*as<CUcontext*>(arguments[0]) = primary_context());
@@ -255,7 +248,6 @@ const Rule rules[] = {
     {"ModuleLoad ModuleLoadData ModuleLoadDataEx", reported<load_module>},
     {"ModuleGetFunction", reported<get_function>},
     {"ModuleUnload LibraryUnload", reported<unload>},
-    {"DeviceGetAttribute", reported<get_attribute>},
     {"CtxCreate", reported<create_context>},
     {"CtxDestroy DevicePrimaryCtxReset", reported<end_context>},
     {"EventRecord* StreamQuery StreamSynchronize CtxSynchronize CtxRecordEvent GraphUpload MemFree MemFreeHost "
@@ -288,6 +280,8 @@ Hook::Handler find_handler(const std::string& name) {
 
 }  // namespace cotenant
 
-// For adapters: this thread's next launches take about this long, and were sized for the SMs that the program was
-// told of. 0 ends that.
-extern "C" __attribute__((visibility("default"))) void cotenant_expect(int64_t duration_ns) { cotenant::stated_ns = duration_ns; }
+// For the adapters (tenants/adapters/shim.py).
+#pragma GCC visibility push(default)
+extern "C" void cotenant_expect(int64_t duration_ns) { cotenant::stated_ns = duration_ns; }
+extern "C" void cotenant_pin(int64_t is_pinned) { cotenant::Lanes::is_pinned = is_pinned; }
+#pragma GCC visibility pop

@@ -81,12 +81,8 @@ struct Plan {
     int64_t window_ns;           // the least time between two holds; 0 when it plans none
     int64_t slice_ns;            // graphs are cut into pieces of about this length
     bool is_gated;
-    // An adapter has said that the kernels which wait for their own blocks are short. The program is then told the
-    // SMs that the planned tiers leave, and only a long kernel goes on the unheld tier's half.
-    bool is_adapted;
 
     static const Plan& get();
-    int64_t told_tier() const { return is_adapted ? tiers.back() : unheld_tier; }
 };
 
 }  // namespace cotenant

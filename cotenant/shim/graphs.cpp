@@ -138,8 +138,7 @@ Graph::Step Graph::read_step(Sites& sites, CUgraphNode node, bool is_programmati
         CHECKED(cuGraphKernelNodeGetParams, node, &kernel);
         const CUfunction function = kernel.func ? kernel.func : CUfunction(kernel.kern);
         std::vector<CUlaunchAttribute> attributes = attributes_of(node);
-        const Launch launch{sites.kernel(function), uint64_t(kernel.gridDimX) * kernel.gridDimY * kernel.gridDimZ, 0,
-                            !attributes.empty() && attributes[0].id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE};
+        const Launch launch{sites.kernel(function), uint64_t(kernel.gridDimX) * kernel.gridDimY * kernel.gridDimZ};
         attributes.push_back({CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {}, {}});
         attributes.back().value.programmaticStreamSerializationAllowed = 1;
         return {launch, [=](CUstream stream, bool follows_directly) mutable {

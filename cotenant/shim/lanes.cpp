@@ -14,7 +14,7 @@ constexpr int64_t kHostPauseNs = 4'000'000;  // how long this process may be off
 constexpr int64_t kIdleNoticeNs = 20'000'000;
 constexpr int64_t kUnheldStayNs = 100'000'000;  // one long kernel is seldom the last
 // Work may wait for something that the program has yet to launch, so no wait for it is final.
-constexpr int64_t kMoveTimeoutNs = 2'000'000'000, kRoomTimeoutNs = 20'000'000;
+constexpr int64_t kMoveTimeoutNs = 2'000'000'000;
 
 template <class T>
 T* map(int file, off_t offset, size_t size, int protection) {
@@ -96,16 +96,15 @@ int64_t Lanes::claim(int64_t expected_ns, bool is_unheld) {
     const Plan& plan = Plan::get();
     if (!unmarked_ns_) limit_queue();
     const int64_t now = monotonic_ns();
-    if (is_unheld && !plan.is_adapted) unheld_until_ns_ = now + kUnheldStayNs;
-    const bool radio_needs_more = plan.unheld_tier > plan.tiers.front() && (is_unheld || now < unheld_until_ns_);
+    if (is_unheld) unheld_until_ns_ = now + kUnheldStayNs;
+    const bool radio_needs_more = plan.unheld_tier > plan.tiers.front() && now < unheld_until_ns_;
     const int64_t at_least = radio_needs_more ? plan.unheld_tier : 0;
     // Twice the time, as holds and rests slow the work.
     const int64_t until_ns = now + 2 * (queued_ns_ + unmarked_ns_ + expected_ns) + kHostPauseNs;
-    // Another co-tenant's long kernels may raise the radio's tier. It takes only what is unclaimed.
-    const auto wanted = [&] { return fit(std::max(at_least, std::min(needed(*table_, until_ns), plan.tiers.back()))); };
-    if (claim_->tier && ((claim_->at_least == at_least && wanted() == tier_) || !drain(kMoveTimeoutNs))) return tier_;
-    if (!at_least) poll_until([&] { return needed(*table_, until_ns) <= plan.told_tier(); }, kRoomTimeoutNs);
-    const int64_t tier = fit(claim_half(*table_, *claim_, wanted(), until_ns));
+    const int64_t least = std::max(at_least, is_pinned ? plan.tiers.back() : 0);
+    const int64_t wanted = fit(std::max(least, needed(*table_, until_ns)));
+    if (claim_->tier && ((claim_->at_least == at_least && wanted == tier_) || !drain(kMoveTimeoutNs))) return tier_;
+    const int64_t tier = fit(claim_half(*table_, *claim_, fit(least), until_ns));
     SharedMemory::store(claim_->tier, tier);
     SharedMemory::store(claim_->at_least, at_least);
     tier_changes_ += tier != tier_;

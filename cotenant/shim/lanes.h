@@ -33,7 +33,8 @@ public:
     int64_t tier() const { return tier_; }
     int64_t tier_changes() const { return tier_changes_; }
 
-    // These three need no lock.
+    // The rest needs no lock.
+    static inline std::atomic<bool> is_pinned{false};  // to the smallest half that the radio plans to leave
     bool is_open() const { return is_open_; }
     bool is_in_the_way() const;  // of the radio, so that the claim should end if its work has
     void program_used_a_stream() { is_stale_ = true; }

@@ -33,7 +33,6 @@ const Plan& Plan::get() {
         words >> read.is_gated >> read.window_ns >> read.slice_ns >> read.unheld_tier;
         for (int64_t tier; words >> tier;) read.tiers.push_back(tier);
         if (read.tiers.empty()) throw Error("COTENANT_PLAN names no tier");
-        read.is_adapted = std::getenv("COTENANT_ADAPTED");
         return new Plan(read);
     }();
     return plan;

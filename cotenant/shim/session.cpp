@@ -21,6 +21,12 @@ CUdevice device() {
     return first;
 }
 
+int num_sms() {
+    int count;
+    CHECKED(cuDeviceGetAttribute, &count, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device());
+    return count;
+}
+
 // As gpu/shared_memory.py does, read-only.
 CUdeviceptr map_holds(int file) {
     CUmemAllocationProp properties{};
@@ -41,12 +47,6 @@ CUdeviceptr map_holds(int file) {
 
 }  // namespace
 
-int64_t told_sms(CUdevice device) {
-    int total;
-    CHECKED(cuDeviceGetAttribute, &total, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device);
-    return total - Plan::get().told_tier();
-}
-
 CUcontext primary_context() {
     static const CUcontext context = [] {
         CUcontext retained;
@@ -60,7 +60,7 @@ Session::Session()
     : welcome_(link_.ask('J')),
       holds_(map_holds(welcome_.files.at(1))),
       lanes(device(), welcome_.files.at(0)),
-      sites(welcome_.body, holds_, told_sms(device())) {
+      sites(welcome_.body, holds_, num_sms()) {
     CHECKED(cuStreamCreate, &copy_stream_, CU_STREAM_NON_BLOCKING);
     // The program's signals are not for this thread.
     sigset_t all, before;

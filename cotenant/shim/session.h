@@ -11,9 +11,6 @@
 
 namespace cotenant {
 
-// The SMs that the program is told of.
-int64_t told_sms(CUdevice device);
-
 // The context in which all of the program runs.
 CUcontext primary_context();
 

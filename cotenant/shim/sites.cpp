@@ -28,7 +28,7 @@ uint64_t key(const Launch& launch, uint64_t place, int64_t tier) {
 
 }  // namespace
 
-Sites::Sites(const std::string& mark_cubin, CUdeviceptr holds, int64_t told_sms) : holds_(holds), told_sms_(told_sms) {
+Sites::Sites(const std::string& mark_cubin, CUdeviceptr holds, int64_t num_sms) : holds_(holds), num_sms_(num_sms) {
     CUlibrary library;
     CUkernel kernel;
     void* copies;
@@ -95,7 +95,7 @@ int64_t Sites::duration_ns(const Site& site) const {
     if (like != &site && site.launch.stated_ns) return site.launch.stated_ns;
     if (!like) return kUnknownNs;
     // Time grows with the blocks only once they fill the SMs.
-    const auto waves = [&](const Site& each) { return std::max(1.0, double(each.launch.blocks) / double(4 * told_sms_)); };
+    const auto waves = [&](const Site& each) { return std::max(1.0, double(each.launch.blocks) / double(4 * num_sms_)); };
     return int64_t(copies_[like->index].steady_ns * waves(site) / waves(*like));
 }
 
@@ -104,13 +104,8 @@ bool Sites::is_too_long(const Site& site) const {
 }
 
 bool Sites::is_unheld(const Site& site) const {
-    const Plan& plan = Plan::get();
-    const Launch& launch = site.launch;
-    if (launch.function->is_gated || !plan.window_ns) return false;
-    // A grid of about the SMs' size may wait for its own blocks, unless it has proved to be long.
-    const bool is_in_doubt = samples(site) < 2 && int64_t(launch.blocks) <= 2 * told_sms_;
-    if (plan.is_adapted && (launch.needs_room || is_in_doubt)) return false;
-    return is_too_long(site) || (!launch.stated_ns && !timed_like(site));
+    if (site.launch.function->is_gated || !Plan::get().window_ns) return false;
+    return is_too_long(site) || (!site.launch.stated_ns && !timed_like(site));
 }
 
 bool Sites::needs_gate(const Site& site, int64_t& since_gate_ns) const {

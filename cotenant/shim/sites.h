@@ -24,8 +24,7 @@ struct Function {
 struct Launch {
     Function* function;
     uint64_t blocks;
-    int64_t stated_ns = 0;    // a guess from what the launch does, if there is one
-    bool needs_room = false;  // it may wait for its own blocks, so it stays on as many SMs as it was told of
+    int64_t stated_ns = 0;  // a guess from what the launch does, if there is one
 };
 
 // Launches that are alike, on one half.
@@ -38,7 +37,7 @@ struct Site {
 // The caller holds the session's lock, and a Scope of the primary context.
 class Sites {
 public:
-    Sites(const std::string& mark_cubin, CUdeviceptr holds, int64_t told_sms);
+    Sites(const std::string& mark_cubin, CUdeviceptr holds, int64_t num_sms);
 
     Function* kernel(CUfunction handle);
     Function* copy(const std::string& name);
@@ -51,7 +50,7 @@ public:
     Site& find(const Launch& launch, uint64_t place, int64_t tier);
     unsigned samples(const Site& site) const { return copies_[site.index].samples; }
     int64_t duration_ns(const Site& site) const;
-    // Whether it may not fit between two holds, and can go on the half that the radio leaves when it has none.
+    // Whether it may not fit between two holds.
     bool is_unheld(const Site& site) const;
     // Whether it needs a launch gate, given the time launched since the last gate, which it updates.
     bool needs_gate(const Site& site, int64_t& since_gate_ns) const;
@@ -72,7 +71,7 @@ private:
     CUfunction mark_;
     CUdeviceptr holds_, timings_;
     volatile Timing* copies_;
-    int64_t told_sms_;
+    int64_t num_sms_;
     std::map<std::string, std::array<int64_t, 3>> times_ns_;
     std::deque<Function> functions_;
     std::unordered_map<CUfunction, Function*> kernels_;

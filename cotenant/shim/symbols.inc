@@ -1,5 +1,5 @@
 // The hooked calls, as a program that links to the driver names them. A test holds this list to cuda.h.
-SYMBOL(cuGetProcAddress) SYMBOL(cuGetProcAddress_v2) SYMBOL(cuDeviceGetAttribute) SYMBOL(cuCtxCreate_v2)
+SYMBOL(cuGetProcAddress) SYMBOL(cuGetProcAddress_v2) SYMBOL(cuCtxCreate_v2)
 SYMBOL(cuCtxCreate_v3) SYMBOL(cuCtxCreate_v4) SYMBOL(cuCtxDestroy_v2) SYMBOL(cuCtxSynchronize)
 SYMBOL(cuCtxSynchronize_v2) SYMBOL(cuCtxRecordEvent) SYMBOL(cuCtxWaitEvent) SYMBOL(cuDevicePrimaryCtxReset)
 SYMBOL(cuDevicePrimaryCtxReset_v2) SYMBOL(cuModuleLoad) SYMBOL(cuModuleLoadData) SYMBOL(cuModuleLoadDataEx)

@@ -1,6 +1,6 @@
 """``y = x @ w.T`` in Triton, with scales for FP8 and a bias. The shim gates these kernels as it does any of Triton's.
 
-No block waits for another, so each kernel can run on any half.
+``x`` and ``w`` are tensor descriptors. No grid depends on the SMs, so each kernel suits any half.
 """
 
 import triton
@@ -40,7 +40,6 @@ def narrow_linear(
     BM: tl.constexpr,
     BN: tl.constexpr,
     BK: tl.constexpr,
-    TMA: tl.constexpr,
 ) -> None:
     """For few rows, where reading ``w`` is all the work. It is the left operand, which needs 64 rows or more.
 
@@ -52,16 +51,8 @@ def narrow_linear(
     rows, columns = first_row + tl.arange(0, BM), first_column + tl.arange(0, BN)
     begin, end = k // BK * part // splits * BK, k // BK * (part + 1) // splits * BK
     total = tl.zeros((BN, BM), tl.float32)
-    if TMA:
-        for at in range(begin, end, BK):
-            total = tl.dot(w.load([first_column, at]), x.load([first_row, at]).T, total)
-    else:
-        w_at = w + (columns % n).to(tl.int64)[:, None] * k + begin + tl.arange(0, BK)[None, :]
-        x_at = x + (rows % m)[None, :] * k + begin + tl.arange(0, BK)[:, None]
-        for _ in range(begin, end, BK):
-            total = tl.dot(tl.load(w_at), tl.load(x_at), total)
-            w_at += BK
-            x_at += BK
+    for at in range(begin, end, BK):
+        total = tl.dot(w.load([first_column, at]), x.load([first_row, at]).T, total)
     is_last = splits == 1
     if splits > 1:
         parts = partials + tile * splits * (BN * BM) + tl.arange(0, BN)[:, None] * BM + tl.arange(0, BM)[None, :]
@@ -81,36 +72,6 @@ def narrow_linear(
         tl.store(y + rows.to(tl.int64)[None, :] * n + columns[:, None], total, inside)
 
 
-@triton.jit
-def _wide_tile(
-    tile: tl.tensor,
-    x: tl.tensor,
-    w: tl.tensor,
-    y: tl.tensor,
-    bias: tl.tensor,
-    scales: tl.tuple,
-    m: tl.tensor,
-    n: tl.tensor,
-    k: tl.tensor,
-    BM: tl.constexpr,
-    BN: tl.constexpr,
-    BK: tl.constexpr,
-) -> None:
-    """Tiles go in bands of rows, which L2 holds."""
-    BAND: tl.constexpr = 16
-    per_band = BAND * tl.cdiv(n, BN)
-    band, within = tile // per_band * BAND, tile % per_band
-    height = min(tl.cdiv(m, BM) - band, BAND)
-    first_row, first_column = (band + within % height) * BM, within // height * BN
-    total = tl.zeros((BM, BN), tl.float32)
-    # If the loop might not run at all, ptxas gives up the wgmma pipeline.
-    for step in range(tl.maximum(tl.cdiv(k, BK), 1)):
-        total = tl.dot(x.load([first_row, step * BK]), w.load([first_column, step * BK]).T, total)
-    rows, columns = first_row + tl.arange(0, BM), first_column + tl.arange(0, BN)
-    total = _finish(total, rows[:, None], columns[None, :], m, n, bias, scales)
-    y.store([first_row, first_column], total.to(y.dtype))
-
-
 @triton.jit(do_not_specialize=["m", "x_step", "w_step"])
 def wide_linear(
     x: tl.tensor,
@@ -127,12 +88,17 @@ def wide_linear(
     BM: tl.constexpr,
     BN: tl.constexpr,
     BK: tl.constexpr,
-    LOOP: tl.constexpr,
 ) -> None:
-    """For many rows. ``x``, ``w`` and ``y`` are tensor descriptors. With ``LOOP``, a block takes many tiles."""
-    scales = (x_scale, x_step, w_scale, w_step)
-    if LOOP:
-        for tile in tl.range(tl.program_id(0), tl.cdiv(m, BM) * tl.cdiv(n, BN), tl.num_programs(0), flatten=True):
-            _wide_tile(tile, x, w, y, bias, scales, m, n, k, BM, BN, BK)
-    else:
-        _wide_tile(tl.program_id(0), x, w, y, bias, scales, m, n, k, BM, BN, BK)
+    """For many rows. ``y`` is a descriptor too. Tiles go in bands of rows, which L2 holds."""
+    BAND: tl.constexpr = 16
+    per_band = BAND * tl.cdiv(n, BN)
+    band, within = tl.program_id(0) // per_band * BAND, tl.program_id(0) % per_band
+    height = min(tl.cdiv(m, BM) - band, BAND)
+    first_row, first_column = (band + within % height) * BM, within // height * BN
+    total = tl.zeros((BM, BN), tl.float32)
+    # If the loop might not run at all, ptxas gives up the wgmma pipeline.
+    for step in range(tl.maximum(tl.cdiv(k, BK), 1)):
+        total = tl.dot(x.load([first_row, step * BK]), w.load([first_column, step * BK]).T, total)
+    rows, columns = first_row + tl.arange(0, BM), first_column + tl.arange(0, BN)
+    total = _finish(total, rows[:, None], columns[None, :], m, n, bias, (x_scale, x_step, w_scale, w_step))
+    y.store([first_row, first_column], total.to(y.dtype))

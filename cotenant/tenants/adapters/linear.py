@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 from . import pieces, shim
+from .tilings import Tiling
 
 K_MULTIPLE = 256
 _MAX_TILES, _MAX_STREAMS = 1024, 256
@@ -20,8 +20,8 @@ _cut = lru_cache(4096)(pieces.cut)
 
 @cache
 def num_sms() -> int:
-    """Return what the shim tells this process, which is its smallest half."""
-    return int(torch.cuda.get_device_properties(0).multi_processor_count)
+    """Return those of the smallest half that the radio plans to leave."""
+    return int(torch.cuda.get_device_properties(0).multi_processor_count) - shim.peak_tier()
 
 
 @dataclass(frozen=True)
@@ -82,18 +82,8 @@ def shape_of(x: torch.Tensor, n: int) -> pieces.Shape:
 
 @cache
 def counters() -> torch.Tensor:
-    """Return the zeros with which split tiles find their last block: a row for each stream.
-
-    They are made on another thread, because torch.compile may have given this one a CUDA graph's private pool.
-    """
-
-    def make() -> torch.Tensor:
-        zeros = torch.zeros(_MAX_STREAMS, _MAX_TILES, dtype=torch.int32, device="cuda")
-        torch.cuda.current_stream().synchronize()
-        return zeros
-
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(make).result()
+    """Return the zeros with which split tiles find their last block: a row for each stream."""
+    return torch.zeros(_MAX_STREAMS, _MAX_TILES, dtype=torch.int32, device="cuda")
 
 
 _stream_rows: dict[int, torch.Tensor] = {}
@@ -106,49 +96,29 @@ def _stream_counters() -> torch.Tensor | None:
     return _stream_rows.get(stream)
 
 
-class Tiling(NamedTuple):
-    """One build of a kernel of `kernels.py`. ``depth_bytes`` is a tile's extent along ``k``."""
+def bind(tiling: Tiling, product: Product, *, only_compile: bool = False) -> Callable[[], object]:
+    """Return the launch of one of our kernels."""
+    from triton.tools.tensor_descriptor import TensorDescriptor
 
-    kind: str
-    rows: int
-    columns: int
-    depth_bytes: int
-    stages: int
-    warps: int
-    splits: int = 1
+    from . import kernels
 
-    def tiles(self, shape: pieces.Shape) -> int:
-        return -(-shape.m // self.rows) * -(-shape.n // self.columns)
-
-    def bind(self, product: Product, *, only_compile: bool = False) -> Callable[[], object]:
-        """Return the launch."""
-        from triton.tools.tensor_descriptor import TensorDescriptor
-
-        from . import kernels
-
-        x, w, y, shape = product.x, product.w, product.y, product.shape
-        tiles, depth = self.tiles(shape), self.depth_bytes // x.element_size()
-        steps = [int(each is not None and each.numel() > 1) for each in (product.x_scale, product.w_scale)]
-        common = (product.bias, product.x_scale, product.w_scale, *steps, shape.m, shape.n, shape.k)
-        if self.kind != "narrow":
-            x = TensorDescriptor.from_tensor(x, [self.rows, depth])
-            w = TensorDescriptor.from_tensor(w, [self.columns, depth])
-        kernel: Any
-        split: tuple[Any, ...]
-        if self.kind.startswith("narrow"):
-            row = _stream_counters()
-            splits = self.splits if row is not None and tiles <= _MAX_TILES else 1
-            size = tiles * splits * self.rows * self.columns if splits > 1 else 4
-            split = (
-                torch.empty(size, dtype=torch.float32, device=y.device),
-                counters() if row is None else row,
-                splits,
-            )
-            kernel, blocks, flag = kernels.narrow_linear, tiles * splits, self.kind != "narrow"
-        else:
-            y, split = TensorDescriptor.from_tensor(y, [self.rows, self.columns]), ()
-            flag = self.kind == "looped"
-            kernel, blocks = kernels.wide_linear, min(tiles, num_sms()) if flag else tiles
-        arguments = (x, w, y, *common, *split, self.rows, self.columns, depth, flag)
-        options = {"num_stages": self.stages, "num_warps": self.warps}
-        return lambda: kernel.run(*arguments, grid=(blocks,), warmup=only_compile, **options)
+    shape, y = product.shape, product.y
+    rows, columns, depth = tiling.rows, tiling.columns, tiling.depth_bytes // product.x.element_size()
+    operands = (
+        TensorDescriptor.from_tensor(product.x, [rows, depth]),
+        TensorDescriptor.from_tensor(product.w, [columns, depth]),
+    )
+    steps = [int(each is not None and each.numel() > 1) for each in (product.x_scale, product.w_scale)]
+    common = (product.bias, product.x_scale, product.w_scale, *steps, shape.m, shape.n, shape.k)
+    kernel: Any = kernels.narrow_linear if tiling.is_narrow else kernels.wide_linear
+    blocks = tiling.tiles(shape)
+    if tiling.is_narrow:
+        row = _stream_counters()
+        splits = tiling.splits if row is not None and blocks <= _MAX_TILES else 1
+        blocks *= splits
+        partials = torch.empty(blocks * rows * columns if splits > 1 else 4, dtype=torch.float32, device=y.device)
+        arguments = [*operands, y, *common, partials, counters() if row is None else row, splits]
+    else:
+        arguments = [*operands, TensorDescriptor.from_tensor(y, [rows, columns]), *common]
+    options = {"grid": (blocks,), "warmup": only_compile, "num_stages": tiling.stages, "num_warps": tiling.warps}
+    return lambda: kernel.run(*arguments, rows, columns, depth, **options)

@@ -7,8 +7,8 @@ import json
 import os
 import socket
 import struct
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 
 
@@ -34,14 +34,29 @@ def is_loaded() -> bool:
     return hasattr(ctypes.CDLL(None), "cotenant_expect")
 
 
+def peak_tier() -> int:
+    """Return the most SMs that the radio plans to take."""
+    return _plan()[-1]
+
+
 @cache
-def _expect() -> Callable[[int], None]:
-    return ctypes.CFUNCTYPE(None, ctypes.c_int64)(("cotenant_expect", ctypes.CDLL(None)))
+def _function(name: str) -> Callable[[int], None]:
+    return ctypes.CFUNCTYPE(None, ctypes.c_int64)((name, ctypes.CDLL(None)))
 
 
 def expect(duration_ns: int) -> None:
     """Say how long this thread's next launches take; 0 ends that."""
-    _expect()(duration_ns)
+    _function("cotenant_expect")(duration_ns)
+
+
+@contextmanager
+def pinned() -> Iterator[None]:
+    """Stay on the half that `peak_tier` leaves, so that timings can be compared."""
+    _function("cotenant_pin")(True)
+    try:
+        yield
+    finally:
+        _function("cotenant_pin")(False)
 
 
 def send_tokens(figures: dict[str, object]) -> None:

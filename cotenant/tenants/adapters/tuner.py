@@ -7,52 +7,57 @@ import importlib.util
 import json
 import os
 import statistics
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 
 import torch
 
 from . import shim
-from .linear import Product, Tiling, counters, num_sms
-from .pieces import Shape
+from .linear import Product, bind, counters, num_sms
+from .tilings import Tiling, tilings
 
 GOOD_ENOUGH = 0.97
 """A gated kernel stands in if it has this share of the library kernel's speed."""
 
-_REPEATS = 5
-_FLUSH_BYTES = 256 << 20
+_REPEATS = 3
+_ROTATED_BYTES = 160 << 20  # of weights, so that L2 never has them
+_MAX_COPIES = 16
+_TIMED_NS = 600_000  # at least, so that holds and the events' own cost even out
 _MAX_ROWS = 4096  # more rows than this tune alike
 
 
-def tilings(shape: Shape, sms: int) -> Iterator[Tiling]:
-    """Yield what is worth trying."""
-    if shape.m <= 256:
-        rows = min(max(1 << (shape.m - 1).bit_length(), 16), 128)
-        builds = [Tiling("narrow", rows, 64, 256, 3 + (rows < 64), 4), Tiling("narrow-tma", rows, 128, 256, 3, 4)]
-        for build in builds:
-            most = min(8, shape.k // 1024, 6 * sms // build.tiles(shape))
-            yield from (build._replace(splits=splits) for splits in range(1, max(most, 1) + 1))
-    if shape.m > 128:
-        yield Tiling("wide", 128, 128, 128, 3, 4)
-        yield Tiling("wide", 128, 256, 128, 4, 8)
-        yield Tiling("looped", 128, 256, 128, 3, 8)
+def rotation(product: Product) -> list[Product]:
+    """Return the product again and again, with copies of its weights."""
+    copies = min(-(-_ROTATED_BYTES // product.w.nbytes), _MAX_COPIES)
+    return [product, *(replace(product, w=product.w.clone()) for _ in range(copies - 1))]
 
 
-def time_us(launch: Callable[[], object], flush: torch.Tensor) -> float:
-    """Return the median time with a cold L2. Flushing also keeps the GPU busy while the host launches."""
-    launch()
-    events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(_REPEATS)]
-    for start, end in events:
-        flush.amax(), flush.amax()
-        start.record()
-        launch()
-        end.record()
-    events[-1][1].synchronize()
-    return 1000 * float(statistics.median(start.elapsed_time(end) for start, end in events))
+def time_us(launches: Sequence[Callable[[], object]], guess_ns: int) -> float:
+    """Return the mean time of a launch. They run as a graph, so the host's share does not count."""
+    launches[0]()
+    launches = list(launches) * -(-_TIMED_NS // (len(launches) * max(guess_ns, 10_000)))
+    graph = torch.cuda.CUDAGraph()
+    graph.capture_begin(capture_error_mode="thread_local")
+    try:
+        for launch in launches:
+            launch()
+    finally:
+        graph.capture_end()
+    graph.replay(), graph.replay()  # the shim times these, step by step
+    torch.cuda.current_stream().synchronize()
+    graph.replay()
+    events = [torch.cuda.Event(enable_timing=True) for _ in range(_REPEATS + 1)]
+    events[0].record()
+    for event in events[1:]:
+        graph.replay()
+        event.record()
+    events[-1].synchronize()
+    return 1000 * float(statistics.median(start.elapsed_time(end) for start, end in pairwise(events))) / len(launches)
 
 
 def _key(product: Product) -> str:
@@ -75,7 +80,8 @@ class Tuner:
         setting = [torch.cuda.get_device_name(0), num_sms(), round(shim.window_ns(), -5), *versions, *sources]
         digest = hashlib.sha256(json.dumps(setting).encode()).hexdigest()[:24]
         self._path = Path(os.environ["COTENANT_TUNING"]) / f"{digest}.jsonl"
-        self._lock = threading.Lock()
+        # A thread of its own, because torch.compile may have given the caller's a CUDA graph's private memory pool.
+        self._thread, self._stream = ThreadPoolExecutor(1, "cotenant-tuner"), torch.cuda.Stream()
         self._choices: dict[str, Tiling | None] = {}
         for line in self._path.read_text().splitlines() if self._path.exists() else []:
             with suppress(ValueError, KeyError, TypeError):
@@ -88,30 +94,36 @@ class Tuner:
         if key not in self._choices:
             if torch.cuda.is_current_stream_capturing():
                 return None
-            with self._lock:
-                try:
-                    self._choices[key] = self._tune(key, product)
-                except torch.OutOfMemoryError:
-                    self._choices[key] = None
+            torch.cuda.current_stream().synchronize()
+            try:
+                self._choices[key] = self._thread.submit(self._tune, key, product).result()
+            except torch.OutOfMemoryError:
+                self._choices[key] = None
         return self._choices[key]
 
     def _tune(self, key: str, product: Product) -> Tiling | None:
+        with torch.inference_mode(), torch.cuda.stream(self._stream), shim.pinned():
+            try:
+                return self._compare(key, product)
+            finally:
+                self._stream.synchronize()
+
+    def _compare(self, key: str, product: Product) -> Tiling | None:
         from triton.runtime.errors import OutOfResources
 
         counters()
         candidates = list(tilings(product.shape, num_sms()))
-        builds = [each.bind(product, only_compile=True) for each in candidates if each.splits == 1]
+        builds = [bind(each, product, only_compile=True) for each in candidates if each.splits == 1]
         with ThreadPoolExecutor(len(builds)) as threads:
             list(threads.map(lambda build: build(), builds))
-        flush = torch.empty(_FLUSH_BYTES // 4, dtype=torch.int32, device=product.y.device)
-        times_us = {}
+        products, guess_ns, times_us = rotation(product), product.shape.duration_ns(num_sms()), {}
         for tiling in candidates:
             with suppress(OutOfResources):  # a card with less shared memory
-                times_us[tiling] = time_us(tiling.bind(product), flush)
+                times_us[tiling] = time_us([bind(tiling, each) for each in products], guess_ns)
         if not times_us:
             return None
         best = min(times_us, key=times_us.__getitem__)
-        stock_us = time_us(product.run_stock, flush) if product.stock_fits else None
+        stock_us = time_us([each.run_stock for each in products], guess_ns) if product.stock_fits else None
         is_used = stock_us is None or stock_us / times_us[best] >= GOOD_ENOUGH
         entry = {"shape": key, "sms": num_sms(), "tiling": best, "is_used": is_used}
         with suppress(OSError), self._path.open("a") as file:
@@ -127,6 +139,6 @@ def _tuner() -> Tuner | None:
 def multiply(product: Product) -> None:
     tuner = _tuner() if product.suits_triton else None
     if tuner and (tiling := tuner.choose(product)):
-        tiling.bind(product)()
+        bind(tiling, product)()
     else:
         product.run_stock()

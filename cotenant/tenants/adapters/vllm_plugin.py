@@ -108,9 +108,9 @@ def register() -> None:
     if not shim.is_active():
         return
     version = importlib.import_module("vllm").__version__
-    if version.partition("+")[0] != TESTED_VERSION and "COTENANT_ADAPTED" not in os.environ:
+    if version.partition("+")[0] != TESTED_VERSION and "COTENANT_WARNED" not in os.environ:
         print(f"cotenant: vLLM {version} is untested; {TESTED_VERSION} is the tested release", file=sys.stderr)
-    os.environ["COTENANT_ADAPTED"] = "1"
+        os.environ["COTENANT_WARNED"] = "1"  # for its other processes
     _need("vllm.v1.metrics.loggers")
     _before(_need("vllm.engine.arg_utils").EngineArgs, "create_engine_config", _check_parallelism)
     _before(_need("vllm.v1.worker.worker_base").WorkerWrapperBase, "init_device", lambda _: _start_worker())

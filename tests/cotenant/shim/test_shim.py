@@ -28,7 +28,7 @@ def test_every_way_of_launching_follows_the_tier(host):
     host.start("where", tiers=(8, 16))
     for tier in (8, 16, 8):
         host.set_floor(tier)
-        assert host.answer(ask=True) == {"told": host.num_sms - 16, "used": [host.num_sms - tier]}
+        assert host.answer(ask=True) == {"told": host.num_sms, "used": [host.num_sms - tier]}
         assert host.claim() == (tier, 0)
     host.finish()
     assert host.service.tier_changes == 2

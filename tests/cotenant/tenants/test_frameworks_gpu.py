@@ -12,19 +12,20 @@ pytestmark = pytest.mark.gpu
 
 PROGRAMS = Path(__file__).with_name("torch_programs.py")
 BF16_ROUNDING = 2**-8
+TERMS = {"tiers": (8, 56), "unheld_tier": 80, "window_us": 400}
 
 
 def error(value, reference):
     return float((value.double() - reference.double()).norm() / reference.double().norm())
 
 
-def run_both(host, name):
+def run_both(host, name, **terms):
     """Return a program's results under the shim, and as it is."""
     paths = [host.folder / each / "results.pt" for each in ("shared", "stock")]
     for path in paths:
         path.parent.mkdir()
     environment = {"PYTHONPATH": f"{ROOT}:{host.environment.get('PYTHONPATH', '')}"}
-    host.popen([sys.executable, PROGRAMS, name, paths[0]], environment, tiers=(8, 56), unheld_tier=80, window_us=400)
+    host.popen([sys.executable, PROGRAMS, name, paths[0]], environment, **(terms or TERMS))
     with subprocess.Popen([sys.executable, PROGRAMS, name, paths[1]], env=host.environment | environment) as stock:
         host.finish()
     assert stock.returncode == 0
@@ -35,11 +36,17 @@ def test_pytorch_gives_the_same_answers_eager_compiled_captured_and_training(rea
     shared, stock = run_both(real_host, "pytorch")
     errors = {name: error(shared[name], stock[name]) for name in stock}
     assert len(errors) == 7
-    assert max(errors.values()) < 2 * BF16_ROUNDING, errors
+    assert all(each < 2 * BF16_ROUNDING for each in errors.values()), errors
     coverage = real_host.service.coverage.figures()
     print(errors, coverage)
     assert not coverage["refused"]
     assert any(name.startswith("triton_") for name in real_host.service.coverage.times_ns["in_kernel"])
+
+
+def test_a_partition_changes_no_bit_of_cublas_or_of_random_numbers(real_host):
+    shared, stock = run_both(real_host, "library", tiers=(56,), is_gated=False)
+    assert len(stock) == 10
+    assert [name for name in stock if not torch.equal(shared[name], stock[name])] == []
 
 
 def test_gated_linears_are_right_and_bit_identical_to_ungated_ones(real_host):

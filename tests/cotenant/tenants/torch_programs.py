@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -22,7 +23,8 @@ def pytorch():
     results, model = {}, _model()
     with torch.no_grad():
         for rows in (1, 50, 20_000):
-            results[f"eager {rows}"] = model(_input(rows))[-64:]
+            model(-_input(rows))  # tuning leaves right answers in memory
+            results[f"eager {rows}"] = model(_input(rows))[:: 1 + rows // 100]
         side, x = torch.cuda.Stream(), _input(64)
         side.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(side):
@@ -45,10 +47,22 @@ def pytorch():
     return results | {"gradient": model[0].weight.grad[:64]}
 
 
+def library():
+    """cuBLAS, on shapes for which it fills the card with clusters; and seeded random numbers."""
+    results = {}
+    torch.manual_seed(0)
+    for m, n, k in [(64, 8192, 2048), (64, 2048, 8192), (24, 2048, 8192), (4096, 8192, 2048), (8192, 2048, 16384)]:
+        x, w = (torch.randn(rows, k, device="cuda", dtype=torch.bfloat16) for rows in (m, n))
+        for layout, operands in (("nt", (x, w.T)), ("tn", (x.T.contiguous().T, w.T.contiguous()))):
+            y = torch.mm(*operands, out=x.new_full((m, n), torch.nan))
+            results[f"{m}x{n}x{k} {layout}"] = y.float().sum(1)
+    return results
+
+
 def linears():
     """Every tiling on ragged shapes. It is the one program here that uses the adapters."""
-    from cotenant_adapters.linear import Product, num_sms
-    from cotenant_adapters.tuner import tilings
+    from cotenant_adapters.linear import Product, bind, num_sms
+    from cotenant_adapters.tilings import tilings
 
     results = {}
     torch.manual_seed(0)
@@ -66,11 +80,31 @@ def linears():
         results[f"{m} exact"] = exact if bias is None else exact + bias
         product = Product(x, w, torch.empty(m, n, dtype=out, device="cuda"), None, bias, *scales)
         for tiling in tilings(product.shape, num_sms()):
-            for _ in range(2):
+            for each in (replace(product, x=torch.ones_like(x, dtype=out).to(dtype)), product):  # so stale parts show
                 product.y.fill_(torch.nan)
-                tiling.bind(product)()
+                bind(tiling, each)()
             results[f"{m} {tiling}"] = product.y.clone()
     return results
+
+
+def _write_weights(folder):
+    """vLLM's dummy weights are so small that the logits would vanish in rounding."""
+    from safetensors.torch import save_file
+
+    from experiments.llamas import SHAPES
+
+    hidden, inner, layers, _, vocabulary = SHAPES["tiny"]
+    block = {f"self_attn.{name}_proj": (hidden if name in "qo" else 1024, hidden) for name in "qkvo"}
+    block |= {"mlp.gate_proj": (inner, hidden), "mlp.up_proj": (inner, hidden), "mlp.down_proj": (hidden, inner)}
+    block |= {"input_layernorm": (hidden,), "post_attention_layernorm": (hidden,)}
+    shapes = {f"model.layers.{layer}.{name}": shape for layer in range(layers) for name, shape in block.items()}
+    shapes |= {"model.embed_tokens": (vocabulary, hidden), "lm_head": (vocabulary, hidden), "model.norm": (hidden,)}
+    torch.manual_seed(0)
+    weights = {
+        f"{name}.weight": (torch.randn(shape) * shape[1] ** -0.5 if shape[1:] else torch.ones(shape)).bfloat16()
+        for name, shape in shapes.items()
+    }
+    save_file(weights, folder / "model.safetensors")
 
 
 def _logprobs(**options):
@@ -80,7 +114,8 @@ def _logprobs(**options):
 
     os.environ.update(ENVIRONMENT)
     folder = write_model(Path(sys.argv[2]).parent, "tiny")
-    options |= {"load_format": "dummy", "skip_tokenizer_init": True, "max_num_seqs": 8, "max_model_len": 1024}
+    _write_weights(folder)
+    options |= {"skip_tokenizer_init": True, "max_num_seqs": 8, "max_model_len": 1024}
     llm = LLM(str(folder), kv_cache_memory_bytes=1 << 28, gpu_memory_utilization=0.05, max_logprobs=-1, **options)
     prompts = [{"prompt_token_ids": list(range(1000 * row, 1000 * row + 300))} for row in range(1, 6)]
     # One token is allowed, so that both runs go on alike.
