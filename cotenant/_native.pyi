@@ -7,6 +7,8 @@ HOLD_RING: int
 HOLD_HEADER_BYTES: int
 TIMETABLE_SLOTS: int
 TIMETABLE_BYTES: int
+SEATS: int
+CLAIM_BYTES: int
 RECORD_BYTES: int
 
 def needed(table: int, until_ns: int, /) -> int: ...

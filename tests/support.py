@@ -9,6 +9,16 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("COTENANT_TEST_DATA", ROOT.parent / "shared/data")).absolute()
 
+TINY = """
+deadline_us: 1000000
+radio:
+  bandwidth_mhz: 10
+  num_rx: 1
+  prach: {config_index: 148, zero_correlation_zone: 8}
+  srs: {period_ms: 40, prbs: 4, slots: S}
+  ues: {min: 1, max: 1}
+"""
+
 # A tiny cell, for the fake card's sake, with `prach_rx_to_gpu` and `srs_rx_to_gpu` to be filled in.
 SPLIT_GNB = """cell_cfg:
   band: 78

@@ -50,7 +50,7 @@ class Outcome:
     cotenant: dict[str, Any] | None = None
 
 
-def _split_cores() -> tuple[int | None, set[int]]:
+def split_cores() -> tuple[int | None, set[int]]:
     """Return a core for the slot loop, if one can be spared, and the cores for all else."""
     cores = os.sched_getaffinity(0)
     if len(cores) < 4:
@@ -80,7 +80,7 @@ class Supervisor:
         self.gpu = gpu
         self.interrupt = interrupt or threading.Event()
         self.on_listening: Callable[[], None] = lambda: None
-        core, self._cores = _split_cores()
+        core, self._cores = split_cores()
         with ExitStack() as stack:
             stack.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
             os.sched_setaffinity(0, self._cores)

@@ -1,4 +1,4 @@
-"""The memory that the radio and the co-tenant share: tiers and the claim on the host, holds on the GPU."""
+"""The memory that the radio and the co-tenant share: tiers and claims on the host, holds on the GPU."""
 
 from __future__ import annotations
 
@@ -17,7 +17,6 @@ from cotenant.gpu.device import Gpu
 from cotenant.hbm_guard.holds import TABLE_DTYPE
 
 _CLAIM_OFFSET = -(-_native.TIMETABLE_BYTES // mmap.PAGESIZE) * mmap.PAGESIZE
-_SEATS, _CLAIM_BYTES = 16, 16  # `native/timetable.h`
 _IDLE_TRUST_NS = 1_000_000  # until a run sets its own
 
 
@@ -37,12 +36,12 @@ class TimetableFiles:
 
     def clear_abandoned_claims(self) -> None:
         """End the claims of processes that have gone. The shim holds a seat by a lock on its byte of the file."""
-        for seat in range(1, _SEATS):
-            offset = _CLAIM_OFFSET + seat * _CLAIM_BYTES
-            if any(os.pread(self.host, _CLAIM_BYTES, offset)):
+        for seat in range(1, _native.SEATS):
+            offset = _CLAIM_OFFSET + seat * _native.CLAIM_BYTES
+            if any(os.pread(self.host, _native.CLAIM_BYTES, offset)):
                 with suppress(BlockingIOError, PermissionError):
                     fcntl.lockf(self.host, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, seat)
-                    os.pwrite(self.host, bytes(_CLAIM_BYTES), offset)
+                    os.pwrite(self.host, bytes(_native.CLAIM_BYTES), offset)
                     fcntl.lockf(self.host, fcntl.LOCK_UN, 1, seat)
 
     def close(self) -> None:

@@ -20,6 +20,8 @@ NB_MODULE(_native, module) {
     module.attr("HOLD_HEADER_BYTES") = kHoldHeaderBytes;
     module.attr("TIMETABLE_SLOTS") = kTimetableSlots;
     module.attr("TIMETABLE_BYTES") = sizeof(Timetable);
+    module.attr("SEATS") = kSeats;
+    module.attr("CLAIM_BYTES") = sizeof(Claim);
     module.attr("RECORD_BYTES") = sizeof(Record);
 
     module.def("needed", [](uintptr_t table, int64_t until_ns) {
@@ -29,7 +31,7 @@ NB_MODULE(_native, module) {
         return claim_half(*reinterpret_cast<const Timetable*>(table), *reinterpret_cast<Claim*>(claim), smallest_tier,
                           until_ns);
     });
-    module.def("end_claim", [](uintptr_t claim) { SharedMemory::store(reinterpret_cast<Claim*>(claim)->tier, 0); });
+    module.def("end_claim", [](uintptr_t claim) { end_claim(*reinterpret_cast<Claim*>(claim)); });
 
     nb::class_<ClockMap>(module, "ClockMap")
         .def(nb::init<>())

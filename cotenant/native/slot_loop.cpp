@@ -50,7 +50,7 @@ const Driver& driver() {
 SlotLoop::SlotLoop(Resources resources)
     : resources_(std::move(resources)),
       table_(*reinterpret_cast<Timetable*>(resources_.timetable)),
-      claim_(*reinterpret_cast<const Claim*>(resources_.claim)) {
+      claims_(*reinterpret_cast<const Claims*>(resources_.claim)) {
     driver();
 }
 
@@ -138,7 +138,7 @@ uintptr_t SlotLoop::fill_mailbox(int index, int64_t slot) {
 // The descriptor is in the lane's mailbox already. Only a slot's last batch releases its hold.
 void SlotLoop::launch(int index, const Batch& batch, int64_t begin_ns, const Sizer* sizer) {
     Record& entry = record(batch.slot);
-    const Tier& tier = tier_within(take(table_, claim_, entry.planned_tier, in_flight_tier()));
+    const Tier& tier = tier_within(take(table_, claims_, entry.planned_tier, in_flight_tier()));
     const uint32_t hold = batch.is_last ? entry.hold : 0;
     auto* mailbox = reinterpret_cast<Mailbox*>(resources_.mailboxes[index]);
     *mailbox = {batch.results, hold ? resources_.holds : 0, hold, ++sequence_, {}};
@@ -147,7 +147,7 @@ void SlotLoop::launch(int index, const Batch& batch, int64_t begin_ns, const Siz
     entry.launch_us = std::max(entry.launch_us, microseconds(now_ns() - begin_ns));
     entry.late_us = std::max(entry.late_us, microseconds(begin_ns - batch.release_ns));
     entry.tier = uint32_t(tier.sms);
-    entry.claimed_tier = uint32_t(SharedMemory::load(claim_.tier));
+    entry.claimed_tier = uint32_t(left_free(claims_));
     if (sizer) entry.predicted_us = float(sizer->tail_us(counts(batch.slot), {tier.sms, entry.hold != 0}));
 }
 

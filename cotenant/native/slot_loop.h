@@ -114,7 +114,7 @@ private:
 
     Resources resources_;
     Timetable& table_;
-    const Claim& claim_;
+    const Claims& claims_;
     ClockMap clock_;
     std::array<Lane, kLanes> lanes_{};
     uint32_t sequence_ = 0, last_hold_ = 0, last_expired_ = 0;

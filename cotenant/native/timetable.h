@@ -21,13 +21,14 @@ struct Timetable {
     int64_t tiers[kTimetableSlots];
 };
 
-// Written by one co-tenant process alone. There is an array of them: the first seat is the built-in co-tenant's.
+// Written by one co-tenant process alone.
 struct Claim {
     int64_t tier;      // it holds the half that goes with this tier; 0 when it holds nothing
     int64_t at_least;  // while its work cannot honour holds, the tier that the radio needs without them
 };
 
 constexpr int kSeats = 16;
+using Claims = Claim[kSeats];  // the first is the built-in co-tenant's
 
 // The protocol takes its memory as a parameter so that a test can interleave the accesses.
 struct SharedMemory {
@@ -43,16 +44,23 @@ void announce(Timetable& table, int64_t slot, int64_t tier) {
     Memory::store(table.end_slot, slot + 1);
 }
 
+// Radio: returns the largest tier that all claims leave free, or 0 if there is no claim.
+template <class Memory = SharedMemory>
+int64_t left_free(const Claims& claims) {
+    int64_t least = 0;
+    for (const Claim& claim : claims)
+        if (const int64_t tier = Memory::load(claim.tier); tier > 0 && (!least || tier < least)) least = tier;
+    return least;
+}
+
 // Radio: returns the tier that it may launch on now, which is `wanted` unless a claim is in the way.
 template <class Memory = SharedMemory>
-int64_t take(Timetable& table, const Claim& first, int64_t wanted, int64_t in_flight) {
-    const Claim* claims = &first;
-    for (int seat = 0; seat < kSeats; ++seat) wanted = std::max(wanted, Memory::load(claims[seat].at_least));
+int64_t take(Timetable& table, const Claims& claims, int64_t wanted, int64_t in_flight) {
+    for (const Claim& claim : claims) wanted = std::max(wanted, Memory::load(claim.at_least));
     Memory::store(table.in_use, std::max(wanted, in_flight));
     Memory::fence();
-    for (int seat = 0; seat < kSeats; ++seat)
-        if (const int64_t left = Memory::load(claims[seat].tier); left > 0) wanted = std::min(wanted, left);
-    return wanted;
+    const int64_t left = left_free<Memory>(claims);
+    return left ? std::min(wanted, left) : wanted;
 }
 
 // Co-tenant: the largest tier that the radio has asked for, from now to `until_ns`.

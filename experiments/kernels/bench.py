@@ -18,7 +18,7 @@ from cotenant.controller.bracket import Bracket
 from cotenant.controller.lanes import Lanes, Step
 from cotenant.controller.radio import DRAIN_NS
 from cotenant.controller.slots import DONE, Records
-from cotenant.controller.supervisor import _split_cores
+from cotenant.controller.supervisor import split_cores
 from cotenant.controller.timetable import Timetable, TimetableFiles
 from cotenant.errors import CotenantError
 from cotenant.gc.pairs import create_halves
@@ -40,7 +40,7 @@ _FLOOD_STEPS = 500  # each takes 1 ms or more
 @cache
 def _loop_core() -> int | None:
     """Keep a core for the slot loop, as a run does."""
-    core, others = _split_cores()
+    core, others = split_cores()
     os.sched_setaffinity(0, others)
     return core
 

@@ -13,36 +13,7 @@ import numpy as np
 import pytest
 
 from cotenant.hbm_guard.holds import TABLE_DTYPE
-from tests.support import SPLIT_GNB
-
-TINY = """
-deadline_us: 1000000
-radio:
-  bandwidth_mhz: 10
-  num_rx: 1
-  prach: {config_index: 148, zero_correlation_zone: 8}
-  srs: {period_ms: 40, prbs: 4, slots: S}
-  ues: {min: 1, max: 1}
-"""
-
-
-@pytest.fixture(scope="module")
-def profiles():
-    """Lets the first calibration serve the other tests."""
-    return {}
-
-
-@pytest.fixture
-def tiny(fake_cli, profiles):
-    name, folder = fake_cli.write("tiny.yml", TINY), fake_cli.folder / "cache/profiles"
-    if not profiles:
-        path = Path(fake_cli.json("calibrate", name)["profile"])
-        profiles[path.name] = path.read_text()
-        (fake_cli.folder / "driver.log").unlink()
-    folder.mkdir(exist_ok=True)
-    for file, text in profiles.items():
-        (folder / file).write_text(text)
-    return name
+from tests.support import SPLIT_GNB, TINY
 
 
 def log(cli):

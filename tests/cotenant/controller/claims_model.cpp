@@ -22,12 +22,12 @@ std::deque<std::pair<int64_t*, int64_t>> buffers[2];
 int running, unfenced = -1;
 bool finished[2];
 Timetable table;
-Claim claim;
+Claims claims;
 
 // What is really on the GPU, and what the co-tenant was told before it claimed.
 std::deque<int64_t> radio_tiers;
 int64_t cotenant_tier, told_end, horizon_slot, wanted[kSlots];
-long overlaps, ignored, below_floor, shared, squeezed;
+long overlaps, ignored, below_floor, shared, squeezed, raised;
 
 void yield() { swapcontext(&fibers[running], &scheduler); }
 
@@ -38,7 +38,8 @@ void flush_one(int side) {
 
 struct Memory {
     static int64_t load(const int64_t& word) {
-        yield();
+        // Most seats are empty, and a turn at each would crowd out the interleavings that matter.
+        if (word || &word < &claims[0].tier || &word > &claims[kSeats - 1].at_least || rng() % kSeats == 0) yield();
         for (auto store = buffers[running].rbegin(); store != buffers[running].rend(); ++store)
             if (store->first == &word) return store->second;
         return word;
@@ -60,9 +61,9 @@ void radio() {
             radio_tiers.pop_front();
             Memory::store(table.in_use, in_flight());
         }
-        const int64_t tier = take<Memory>(table, claim, wanted[slot], in_flight());
+        const int64_t tier = take<Memory>(table, claims, wanted[slot], in_flight());
         radio_tiers.push_back(tier);
-        squeezed += tier < wanted[slot], below_floor += tier < kFloor;
+        squeezed += tier < wanted[slot], raised += tier > wanted[slot], below_floor += tier < kFloor;
         ignored += cotenant_tier && slot < told_end && slot <= horizon_slot && cotenant_tier < wanted[slot];
         Memory::store(table.next_slot, slot + 1);
     }
@@ -72,10 +73,13 @@ void radio() {
 void cotenant_steps() {
     while (!finished[kRadio]) {
         told_end = table.end_slot, horizon_slot = table.next_slot + int(rng() % 5) - 1;
-        cotenant_tier = claim_half<Memory>(table, claim, 8, horizon_slot * kSlotNs);
+        Claim& claim = claims[rng() % kSeats];
+        const int64_t at_least = rng() % 4 ? 0 : 48;
+        cotenant_tier = claim_half<Memory>(table, claim, std::max<int64_t>(8, at_least), horizon_slot * kSlotNs);
+        Memory::store(claim.at_least, at_least);
         for (int length = rng() % 24; length--;) yield();  // it may well outlast its horizon
         cotenant_tier = 0;
-        Memory::store(claim.tier, 0);
+        end_claim<Memory>(claim);
     }
     finished[kCotenant] = true;
 }
@@ -85,7 +89,7 @@ int main(int count, char** arguments) {
     std::vector<char> stacks(2 << 16);
     for (int seed = 0; seed < std::atoi(arguments[1]); ++seed) {
         rng.seed(seed);
-        table = {}, claim = {}, table.slot_ns = kSlotNs, table.floor = kFloor;
+        table = {}, std::fill_n(claims, kSeats, Claim{}), table.slot_ns = kSlotNs, table.floor = kFloor;
         radio_tiers.clear();
         for (int side : {kRadio, kCotenant}) {
             buffers[side].clear(), finished[side] = false;
@@ -103,6 +107,6 @@ int main(int count, char** arguments) {
             overlaps += cotenant_tier && in_flight() > cotenant_tier;
         }
     }
-    std::printf(R"({"overlaps": %ld, "ignored": %ld, "below_floor": %ld, "shared": %ld, "squeezed": %ld})", overlaps,
-                ignored, below_floor, shared, squeezed);
+    std::printf(R"({"overlaps": %ld, "ignored": %ld, "below_floor": %ld, "shared": %ld, "squeezed": %ld, "raised": %ld})", overlaps,
+                ignored, below_floor, shared, squeezed, raised);
 }

@@ -22,6 +22,7 @@ def test_no_interleaving_lets_the_two_sides_overlap(model):
     assert counts["below_floor"] == 0
     assert counts["shared"] > 100_000
     assert counts["squeezed"] > 1000  # the claims really were in the way
+    assert counts["raised"] > 1000  # for work that could not honour holds
 
 
 @pytest.mark.parametrize("side", ["radio", "cotenant"])

@@ -7,7 +7,6 @@ import pytest
 from cotenant.gpu.compiler import compile_ptx
 from cotenant.gpu.ptxas import Ptxas
 from cotenant.tenants.preload import SHIM
-from cotenant.tenants.service import compile_mark
 from tests.hosts import HERE, until
 from tests.support import cuda_headers
 
@@ -182,8 +181,3 @@ def test_every_call_that_orders_a_stream_is_hooked():
     wanted = {renamed.get(name, name) for name in names if not harmless.match(name)}
     assert len(wanted) > 70
     assert wanted - exported == set()
-
-
-@pytest.mark.parametrize("arch", [80, 86, 89, 90, 100, 120])
-def test_the_mark_compiles(arch):
-    assert compile_mark(arch).startswith(b"\x7fELF")

@@ -1,0 +1,80 @@
+"""The PyTorch adapter with no GPU: its overrides on CPU tensors, and its kernels as far as the rewriter."""
+
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from cotenant.gpu.ptxas import Ptxas
+from cotenant.hbm_guard.twin import make_twin
+from cotenant.tenants.adapters.tilings import tilings
+
+torch = pytest.importorskip("torch")
+
+OVERRIDES = """
+import torch
+from cotenant.tenants.adapters import linear, pytorch, shim, tuner
+
+def results():
+    torch.manual_seed(0)
+    x, w, bias = (torch.randn(*shape, requires_grad=True) for shape in ((900, 512), (1100, 512), (1100,)))
+    y = torch.nn.functional.linear(x, w, bias)
+    y.square().sum().backward()
+    with torch.no_grad():
+        outs = [torch.mm(x, w.T, out=out) for out in (torch.empty(900, 1100), torch.empty(0), torch.empty(1100, 900).T)]
+        others = [torch.addmm(y, x, w.T), torch.addmm(bias, x, w.T, alpha=2), x[:0] @ w.T, x.double() @ w.T.double()]
+    return [y, x.grad, w.grad, *outs, *others]
+
+stock, pieces = results(), []
+shim.expect, shim.window_ns, linear.num_sms = pieces.append, lambda: 200_000, lambda: 4
+pytorch._adapt("CPU")
+for ours, theirs in zip(results(), stock, strict=True):
+    torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=0.1)
+print(pieces.count(0), len(pieces))
+try:
+    torch.mm(torch.ones(900, 512), torch.ones(513, 1100))
+except RuntimeError as error:
+    print(error)
+"""
+
+
+def test_overridden_products_agree_with_pytorchs():
+    counts, error = subprocess.check_output([sys.executable, "-c", OVERRIDES], text=True).splitlines()
+    products, calls = map(int, counts.split())
+    assert products == 4
+    assert calls > 5 * products
+    assert "cannot be multiplied" in error
+
+
+@pytest.mark.parametrize(
+    ("arch", "dtype", "rows"),
+    [
+        (90, "bfloat16", 5),
+        (90, "bfloat16", 200),
+        (90, "float8_e4m3fn", 64),
+        (90, "float8_e4m3fn", 999),
+        (80, "float16", 64),
+    ],
+)
+def test_every_linear_gets_a_gated_twin(arch, dtype, rows, monkeypatch, tmp_path):
+    triton = pytest.importorskip("triton")
+    from triton.backends.compiler import GPUTarget
+
+    from cotenant.tenants.adapters import linear
+
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    card = {"get_current_target": lambda: GPUTarget("cuda", arch, 32), "get_current_stream": lambda _: 0}
+    monkeypatch.setattr(triton.runtime.driver, "_active", SimpleNamespace(get_current_device=lambda: arch, **card))
+    monkeypatch.setattr(linear, "_stream_counters", lambda: torch.zeros(8, dtype=torch.int32))
+    x, w = (torch.empty(size, 512, dtype=getattr(torch, dtype)) for size in (rows, 256))
+    y = torch.empty(rows, 256, dtype=torch.bfloat16)
+    extras = (y[0], torch.empty(rows), torch.empty(1)) if x.element_size() == 1 else ()
+    product = linear.Product(x, w, y, None, *extras)
+    ptxas = Ptxas(str(Path(triton.__file__).parent / "backends/nvidia/bin/ptxas"))
+    for tiling in tilings(product.shape, 64):
+        kernel = linear.bind(tiling, product, only_compile=True)()
+        twin = make_twin(kernel.asm["cubin"], [Ptxas(), ptxas])
+        assert (twin.gated, twin.refused) == ([kernel.name], {})
+        assert "Performance Loss" not in ptxas(kernel.asm["ptx"], f"sm_{arch}{'a' * (arch == 90)}")[1]
