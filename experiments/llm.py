@@ -135,25 +135,23 @@ def beside(
 
 @contextmanager
 def _shared(
-    setting: Setting, name: str, scenario: str, results: Figures, **options: float
+    setting: Setting, name: str, scenario: str, results: Figures, *, hold: bool = False, **options: float
 ) -> Iterator[tuple[Callable[..., Figures], Server]]:
     """Start and stop the server while the radio runs, and note what that does to it."""
     with ExitStack() as stack:
         bench = stack.enter_context(open_bench(scenario, setting.work_slots))
-        policy = Policy(Mode.FULL, bench.deadline_us)
+        policy = Policy(Mode.FULL, bench.deadline_us, always_hold=hold)
         admission = bench.supervisor.admission(policy, bench.model)
         stack.enter_context(closing(Door(admission)))
         server = stack.enter_context(closing(Server(setting, name, bench.supervisor.interrupt)))
         results["terms"] = asdict(admission.terms)
         results["starting"] = beside(bench, policy, lambda _: server.start(admission, **options), server.phase)["radio"]
 
-        def measure(*, is_static: bool = False) -> Figures:
+        def measure(**changes: Any) -> Figures:
             def rounds(phases: dict[str, Statistics]) -> Figures:
                 return server.measure(lambda _: phases["run"].work_slots >= setting.work_slots)
 
-            run = beside(
-                bench, replace(policy, tier=admission.terms.tiers[-1]) if is_static else policy, rounds, lambda: "run"
-            )
+            run = beside(bench, replace(policy, **changes), rounds, lambda: "run")
             return {**run.pop("result"), **run, "radio": run["radio"]["run"]}
 
         yield measure, server
@@ -173,14 +171,17 @@ def typical(setting: Setting, results: Figures) -> None:
 
 
 def memory(setting: Setting, results: Figures) -> None:
-    with _shared(setting, "memory", "memory", results) as (measure, _):
-        results["full"] = measure()
+    """As with ``hold: always``; then the same server with the sizer's own choice, and with the radio idle."""
+    with _shared(setting, "memory", "memory", results, hold=True) as (measure, server):
+        results["always holding"] = measure()
+        results["full"] = measure(always_hold=False)
+        results["no radio work"] = server.measure(lambda tokens: tokens.seconds >= ALONE_S)
 
 
 def bursty(setting: Setting, results: Figures) -> None:
     with _shared(setting, "bursty", "bursty", results) as (measure, _):
         results["full"] = measure()
-        results["static"] = measure(is_static=True)
+        results["static"] = measure(tier=results["terms"]["tiers"][-1])
 
 
 def slices(setting: Setting, results: Figures) -> None:
