@@ -49,7 +49,7 @@ _RADIO_KEYS = (
 # What vLLM's log says as each phase of its start begins.
 _PHASES = {
     "start": "",
-    "load weights": "Starting to load model",
+    "load weights": "Loading model from scratch",
     "compile and capture": "Model loading took",
     "first requests": "Application startup complete",
 }

@@ -14,7 +14,8 @@ class _AfterTorch:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name != "torch":
             return None
-        others = (finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not self)
+        finders = (each for each in sys.meta_path if each is not self and hasattr(each, "find_spec"))
+        others = (finder.find_spec(name, path, target) for finder in finders)
         spec: Any = next(filter(None, others), None)
         if spec is None or spec.loader is None:
             return spec
@@ -39,5 +40,6 @@ def _run_the_hidden_one() -> None:
 
 
 if __name__ == "sitecustomize":
-    sys.meta_path.insert(0, _AfterTorch())
+    if sys.hexversion >= 0x030A0000:  # an older Python has an older PyTorch, whose products are left to the shim
+        sys.meta_path.insert(0, _AfterTorch())
     _run_the_hidden_one()
