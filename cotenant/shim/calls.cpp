@@ -32,7 +32,8 @@ bool passes(CUstream stream) {
 
 // A call that must come after the program's kernels so far.
 int after_kernels(const Hook& hook, Arguments& arguments) {
-    if (Session* session = Session::existing(); session && session->lanes.is_open()) Session::Access(*session)->lanes.join();
+    if (Session* session = Session::existing(); session && session->lanes.is_open())
+        Session::Access(*session)->lanes.join();
     return hook.forward(arguments);
 }
 
@@ -75,7 +76,8 @@ int launch_kernel_ex(const Hook& hook, Arguments& arguments) {
     const CUstream stream = named_stream(hook, config.hStream);
     if (passes(stream)) return hook.forward(arguments);
     const Session::Access session;
-    const Launch launch = kernel_launch(session->sites, arguments[1], config.gridDimX, config.gridDimY, config.gridDimZ);
+    const Launch launch =
+        kernel_launch(session->sites, arguments[1], config.gridDimX, config.gridDimY, config.gridDimZ);
     return explained(session->run(stream, launch, [&](CUstream lane) {
         config.hStream = lane, arguments[0] = uintptr_t(&config);
         return CUresult(hook.forward(arguments));
@@ -92,7 +94,8 @@ int run_copy(const Hook& hook, uintptr_t last, Describe describe, const Session:
     if (passes(stream)) return hook.forward(arguments);
     {
         const Session::Access session;
-        if (const CUresult status = session->run(stream, describe(session->sites), issue); status || is_async) return status;
+        if (const CUresult status = session->run(stream, describe(session->sites), issue); status || is_async)
+            return status;
         session->lanes.join();
     }
     return REAL(cuStreamSynchronize)(stream);
@@ -104,20 +107,23 @@ int set_memory(const Hook& hook, Arguments& a) {
     const CUDA_MEMSET_NODE_PARAMS set = is_2d ? CUDA_MEMSET_NODE_PARAMS{a[0], a[1], unsigned(a[2]), size, a[3], a[4]}
                                               : CUDA_MEMSET_NODE_PARAMS{a[0], 0, unsigned(a[1]), size, a[2], 1};
     if (!set.width || !set.height) return hook.forward(a);
-    return run_copy(hook, a[is_2d ? 5 : 3], [&](Sites& sites) { return memset_launch(sites, set); },
-                    [&](CUstream lane) { return issue_memset(set, lane); }, a);
+    return run_copy(
+        hook, a[is_2d ? 5 : 3], [&](Sites& sites) { return memset_launch(sites, set); },
+        [&](CUstream lane) { return issue_memset(set, lane); }, a);
 }
 
 bool is_on_gpu(CUdeviceptr address) {
     unsigned type = 0;
-    return !REAL(cuPointerGetAttribute)(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address) && type == CU_MEMORYTYPE_DEVICE;
+    return !REAL(cuPointerGetAttribute)(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address) &&
+           type == CU_MEMORYTYPE_DEVICE;
 }
 
 // A copy from or to the host takes no SMs.
 int copy_memory(const Hook& hook, Arguments& a) {
     if (!has(hook.name, "DtoD") && !(is_on_gpu(a[0]) && is_on_gpu(a[1]))) return between_kernels(hook, a);
-    return run_copy(hook, a[3], [&](Sites& sites) { return memcpy_launch(sites, a[2]); },
-                    [&](CUstream lane) { return REAL(cuMemcpyDtoDAsync)(a[0], a[1], a[2], lane); }, a);
+    return run_copy(
+        hook, a[3], [&](Sites& sites) { return memcpy_launch(sites, a[2]); },
+        [&](CUstream lane) { return REAL(cuMemcpyDtoDAsync)(a[0], a[1], a[2], lane); }, a);
 }
 
 int copy_rows(const Hook& hook, Arguments& arguments) {
@@ -125,7 +131,8 @@ int copy_rows(const Hook& hook, Arguments& arguments) {
     if (!copy || copy->srcMemoryType == CU_MEMORYTYPE_HOST || copy->dstMemoryType == CU_MEMORYTYPE_HOST ||
         !is_on_gpu(copy->srcDevice) || !is_on_gpu(copy->dstDevice))
         return between_kernels(hook, arguments);
-    return on_lane(hook, arguments, 1, [&](Sites& sites) { return memcpy_launch(sites, copy->WidthInBytes * copy->Height); });
+    return on_lane(hook, arguments, 1,
+                   [&](Sites& sites) { return memcpy_launch(sites, copy->WidthInBytes * copy->Height); });
 }
 
 // Under the session's lock.
@@ -136,7 +143,8 @@ std::map<uintptr_t, std::unique_ptr<Graph>>& graphs() {
 
 Graph& graph_of(uintptr_t executable) {
     const auto found = graphs().find(executable);
-    if (found == graphs().end()) throw Error("this CUDA graph was not instantiated, or has been destroyed", CUDA_ERROR_INVALID_VALUE);
+    if (found == graphs().end())
+        throw Error("this CUDA graph was not instantiated, or has been destroyed", CUDA_ERROR_INVALID_VALUE);
     return *found->second;
 }
 
@@ -173,7 +181,8 @@ int update_graph(const Hook& hook, Arguments& arguments) {
 // Each of these calls has a twin without "Exec" for a graph's own nodes.
 int set_node(const Hook& hook, Arguments& arguments) {
     if (const int status = hook.forward(arguments)) return status;
-    const std::string twin = "cuGraph" + hook.name.substr(std::strlen("cuGraphExec")) + (has(hook.name, "Kernel") && hook.is_revised ? "_v2" : "");
+    const std::string twin = "cuGraph" + hook.name.substr(std::strlen("cuGraphExec")) +
+                             (has(hook.name, "Kernel") && hook.is_revised ? "_v2" : "");
     const Session::Access session;
     const CUgraphNode node = graph_of(arguments[0]).change(as<CUgraphNode>(arguments[1]));
     return Hook::invoke(need(twin.c_str()), {uintptr_t(node), arguments[2]});
@@ -182,12 +191,15 @@ int set_node(const Hook& hook, Arguments& arguments) {
 int load_module(const Hook& hook, Arguments& a) {
     const auto module = as<CUmodule*>(a[0]);
     const bool is_file = hook.name == "cuModuleLoad";
-    return (is_file ? load_gated_file(module, as<const char*>(a[1])) : load_gated(module, as<const void*>(a[1]))) ? 0 : hook.forward(a);
+    return (is_file ? load_gated_file(module, as<const char*>(a[1])) : load_gated(module, as<const void*>(a[1])))
+               ? 0
+               : hook.forward(a);
 }
 
 int get_function(const Hook& hook, Arguments& a) {
     const int status = hook.forward(a);
-    if (!status && Session::existing()) found_function(as<CUmodule>(a[1]), *as<CUfunction*>(a[0]), as<const char*>(a[2]));
+    if (!status && Session::existing())
+        found_function(as<CUmodule>(a[1]), *as<CUfunction*>(a[0]), as<const char*>(a[2]));
     return status;
 }
 
@@ -220,7 +232,8 @@ int reported(const Hook& hook, Arguments& arguments) {
         if (known && known->status == CUDA_ERROR_DEINITIALIZED) return known->status;
         static std::mutex mutex;
         static auto& told = *new std::set<std::string>;
-        if (const std::lock_guard lock(mutex); told.insert(error.what()).second) std::fprintf(stderr, "cotenant: %s\n", error.what());
+        if (const std::lock_guard lock(mutex); told.insert(error.what()).second)
+            std::fprintf(stderr, "cotenant: %s\n", error.what());
         return known ? known->status : CUDA_ERROR_UNKNOWN;
     }
 }
@@ -235,7 +248,8 @@ const Rule rules[] = {
     {"LaunchKernel LaunchCooperativeKernel", reported<launch_kernel>},
     {"LaunchKernelEx", reported<launch_kernel_ex>},
     {"Launch LaunchGrid LaunchGridAsync LaunchCooperativeKernelMultiDevice GraphNodeSetEnabled "
-     "GraphExecChildGraphNodeSetParams", reported<refuse>},
+     "GraphExecChildGraphNodeSetParams",
+     reported<refuse>},
     {"Memset*", reported<set_memory>},
     {"Memcpy MemcpyAsync MemcpyDtoD MemcpyDtoDAsync", reported<copy_memory>},
     {"Memcpy2DAsync", reported<copy_rows>},
@@ -244,16 +258,19 @@ const Rule rules[] = {
     {"GraphExecDestroy", reported<destroy_graph>},
     {"GraphExecUpdate", reported<update_graph>},
     {"GraphExecNodeSetParams GraphExecKernelNodeSetParams GraphExecMemcpyNodeSetParams GraphExecMemsetNodeSetParams "
-     "GraphExecHostNodeSetParams GraphExecEventRecordNodeSetEvent GraphExecEventWaitNodeSetEvent", reported<set_node>},
+     "GraphExecHostNodeSetParams GraphExecEventRecordNodeSetEvent GraphExecEventWaitNodeSetEvent",
+     reported<set_node>},
     {"ModuleLoad ModuleLoadData ModuleLoadDataEx", reported<load_module>},
     {"ModuleGetFunction", reported<get_function>},
     {"ModuleUnload LibraryUnload", reported<unload>},
     {"CtxCreate", reported<create_context>},
     {"CtxDestroy DevicePrimaryCtxReset", reported<end_context>},
     {"EventRecord* StreamQuery StreamSynchronize CtxSynchronize CtxRecordEvent GraphUpload MemFree MemFreeHost "
-     "MemHostUnregister MemUnmap ArrayDestroy IpcCloseMemHandle", reported<after_kernels>},
+     "MemHostUnregister MemUnmap ArrayDestroy IpcCloseMemHandle",
+     reported<after_kernels>},
     {"*Async Memcpy* LaunchHostFunc StreamWait* StreamWriteValue* StreamBatchMemOp StreamAddCallback "
-     "StreamBeginCapture* StreamDestroy CtxWaitEvent GraphicsMapResources GraphicsUnmapResources", reported<between_kernels>},
+     "StreamBeginCapture* StreamDestroy CtxWaitEvent GraphicsMapResources GraphicsUnmapResources",
+     reported<between_kernels>},
 };
 
 bool matches(std::string_view name, std::string_view pattern) {

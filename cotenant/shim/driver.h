@@ -12,10 +12,10 @@
 #define COTENANT_QUOTE(name) #name
 #define COTENANT_NAME(name) COTENANT_QUOTE(name)
 // The real function of this name, in the revision that cuda.h declares.
-#define REAL(function)                                                                                 \
-    ([] {                                                                                              \
+#define REAL(function)                                                                                  \
+    ([] {                                                                                               \
         static const auto found = reinterpret_cast<decltype(&function)>(need(COTENANT_NAME(function))); \
-        return found;                                                                                  \
+        return found;                                                                                   \
     }())
 #define CHECKED(function, ...) check(REAL(function)(__VA_ARGS__), #function)
 

@@ -142,10 +142,12 @@ Graph::Step Graph::read_step(Sites& sites, CUgraphNode node, bool is_programmati
         attributes.push_back({CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {}, {}});
         attributes.back().value.programmaticStreamSerializationAllowed = 1;
         return {launch, [=](CUstream stream, bool follows_directly) mutable {
-                    const CUlaunchConfig config{kernel.gridDimX,       kernel.gridDimY,  kernel.gridDimZ,
-                                                kernel.blockDimX,      kernel.blockDimY, kernel.blockDimZ,
-                                                kernel.sharedMemBytes, stream,           attributes.data(),
-                                                unsigned(attributes.size()) - !(is_programmatic && follows_directly)};
+                    const CUlaunchConfig config{
+                        kernel.gridDimX,       kernel.gridDimY,
+                        kernel.gridDimZ,       kernel.blockDimX,
+                        kernel.blockDimY,      kernel.blockDimZ,
+                        kernel.sharedMemBytes, stream,
+                        attributes.data(),     unsigned(attributes.size()) - !(is_programmatic && follows_directly)};
                     return REAL(cuLaunchKernelEx)(&config, function, kernel.kernelParams,
                                                   kernel.kernelParams ? nullptr : kernel.extra);
                 }};
@@ -166,7 +168,8 @@ Graph::Step Graph::read_step(Sites& sites, CUgraphNode node, bool is_programmati
     if (CUevent event; type == CU_GRAPH_NODE_TYPE_EVENT_RECORD) {
         CHECKED(cuGraphEventRecordNodeGetEvent, node, &event);
         return {{}, [=](CUstream stream, bool) {
-                    return REAL(cuEventRecordWithFlags)(event, stream, is_capturing(stream) ? CU_EVENT_RECORD_EXTERNAL : 0);
+                    return REAL(cuEventRecordWithFlags)(event, stream,
+                                                        is_capturing(stream) ? CU_EVENT_RECORD_EXTERNAL : 0);
                 }};
     }
     if (CUevent event; type == CU_GRAPH_NODE_TYPE_WAIT_EVENT) {
@@ -211,7 +214,8 @@ bool Graph::review(Session& session, const Piece& piece, Build& build) {
         gates.push_back(found && sites.needs_gate(*found, since_gate_ns));
         build.duration_ns += duration_ns;
         // Timings waver, so the gates in place stay until twice their slack passes without one.
-        const bool is_gate = !is_covered || build.gates[step - piece.begin] || (found && found->launch.function->is_gated);
+        const bool is_gate =
+            !is_covered || build.gates[step - piece.begin] || (found && found->launch.function->is_gated);
         uncovered_ns = is_gate || !Plan::get().is_gated ? 0 : uncovered_ns + duration_ns;
         is_covered &= uncovered_ns <= 2 * kGateSlackNs;
     }
@@ -249,8 +253,9 @@ CUresult Graph::launch_steps(Session& session, const Piece& piece, CUstream stre
         const Step& step = steps_[number];
         const auto issue = [&](CUstream on) { return step.issue(on, false); };
         if (!step.launch.function) session.lanes.join(), session.lanes.program_used_a_stream();
-        if (const CUresult status = step.launch.function ? session.run(stream, step.launch, serial_ << 24 | number, true, issue)
-                                                         : issue(stream))
+        if (const CUresult status = step.launch.function
+                                        ? session.run(stream, step.launch, serial_ << 24 | number, true, issue)
+                                        : issue(stream))
             return status;
     }
     return CUDA_SUCCESS;

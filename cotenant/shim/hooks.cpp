@@ -13,9 +13,9 @@
 #include <utility>
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
-#define PARAMETERS                                                                                                \
-    uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d, uintptr_t e, uintptr_t f, uintptr_t g, uintptr_t h, uintptr_t i, \
-        uintptr_t j, uintptr_t k
+#define PARAMETERS                                                                                          \
+    uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d, uintptr_t e, uintptr_t f, uintptr_t g, uintptr_t h, \
+        uintptr_t i, uintptr_t j, uintptr_t k
 #define ARGUMENTS a, b, c, d, e, f, g, h, i, j, k
 
 namespace cotenant {
@@ -67,7 +67,8 @@ void* wrap(Hook hook) {
         if (!hooks[index]) hooks[index] = new Hook(hook);
         const Hook& known = *hooks[index];
         if (hook.real == entry) return entry;
-        if (known.real == hook.real && known.name == hook.name && known.is_per_thread == hook.is_per_thread) return entry;
+        if (known.real == hook.real && known.name == hook.name && known.is_per_thread == hook.is_per_thread)
+            return entry;
     }
     std::fputs("cotenant: the driver has more entry points than the shim can hook\n", stderr);
     std::abort();
@@ -113,7 +114,9 @@ EXPORT void _exit(int status) {
 
 // vLLM's server, for one, kills its engine without waiting for it.
 EXPORT int kill(pid_t pid, int number) noexcept { return signal_safely(pid, number); }
-EXPORT int killpg(pid_t group, int number) noexcept { return group < 0 ? (errno = EINVAL, -1) : signal_safely(-group, number); }
+EXPORT int killpg(pid_t group, int number) noexcept {
+    return group < 0 ? (errno = EINVAL, -1) : signal_safely(-group, number);
+}
 
 #define SYMBOL(symbol)                                                                                   \
     EXPORT int symbol(PARAMETERS) {                                                                      \

@@ -31,7 +31,8 @@ Claim* take_seat(int file) {
         lock.l_type = F_WRLCK, lock.l_start = seat, lock.l_len = 1;
         if (!fcntl(file, F_SETLK, &lock)) return map<Claim>(file, offset, page, PROT_READ | PROT_WRITE) + seat;
     }
-    throw Error("this host has " + std::to_string(kSeats - 1) + " processes on the GPU already", CUDA_ERROR_NOT_PERMITTED);
+    throw Error("this host has " + std::to_string(kSeats - 1) + " processes on the GPU already",
+                CUDA_ERROR_NOT_PERMITTED);
 }
 
 CUevent new_event() {

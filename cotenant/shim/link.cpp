@@ -47,7 +47,8 @@ Link::Link() {
         close(socket_);
         throw Error("the cotenant that started this program does not answer: " + cause, CUDA_ERROR_NOT_PERMITTED);
     }
-    for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) setsockopt(socket_, SOL_SOCKET, option, &kTimeout, sizeof kTimeout);
+    for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO})
+        setsockopt(socket_, SOL_SOCKET, option, &kTimeout, sizeof kTimeout);
 }
 
 Link::~Link() { close(socket_); }
@@ -73,7 +74,8 @@ bool Link::read(char* bytes, size_t size, std::vector<int>& files) const {
         alignas(cmsghdr) char control[CMSG_SPACE(4 * sizeof(int))];
         iovec data{bytes, size};
         msghdr header{};
-        header.msg_iov = &data, header.msg_iovlen = 1, header.msg_control = control, header.msg_controllen = sizeof control;
+        header.msg_iov = &data, header.msg_iovlen = 1, header.msg_control = control,
+        header.msg_controllen = sizeof control;
         const ssize_t got = recvmsg(socket_, &header, MSG_CMSG_CLOEXEC);
         if (got < 0 && errno == EINTR) continue;
         if (got <= 0) return false;
@@ -105,9 +107,9 @@ Message Link::ask(char type, const std::string& body) const {
 int signal_safely(int pid, int number) {
     std::optional<Link> link;  // the others stay frozen until it closes
     if (number == SIGKILL || number == SIGTERM || number == SIGINT || number == SIGHUP) try {
-        if (link.emplace().ask('K', std::to_string(pid)).body.empty()) return errno = EPERM, -1;
-    } catch (const Error&) {  // the host has gone, and its radio with it
-    }
+            if (link.emplace().ask('K', std::to_string(pid)).body.empty()) return errno = EPERM, -1;
+        } catch (const Error&) {  // the host has gone, and its radio with it
+        }
     return int(syscall(SYS_kill, pid, number));
 }
 

@@ -48,7 +48,8 @@ __device__ void wait_for_room(const volatile Table* table, u64 now, u32 length_n
 }
 
 // Any of `ended`, `next` and `table` may be null. `guess_ns` serves until `next` has been timed.
-extern "C" __global__ void mark(DeviceTiming* ended, Timing* copy, DeviceTiming* next, const Table* table, u32 guess_ns) {
+extern "C" __global__ void mark(DeviceTiming* ended, Timing* copy, DeviceTiming* next, const Table* table,
+                                u32 guess_ns) {
     const u64 now = gpu_clock_ns();
     if (ended) record(ended, copy, now);
     if (!next) return;

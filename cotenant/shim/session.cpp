@@ -38,7 +38,8 @@ CUdeviceptr map_holds(int file) {
     CUmemGenericAllocationHandle handle;
     CUdeviceptr address;
     CHECKED(cuMemGetAllocationGranularity, &size, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
-    CHECKED(cuMemImportFromShareableHandle, &handle, reinterpret_cast<void*>(intptr_t(file)), properties.requestedHandleTypes);
+    CHECKED(cuMemImportFromShareableHandle, &handle, reinterpret_cast<void*>(intptr_t(file)),
+            properties.requestedHandleTypes);
     CHECKED(cuMemAddressReserve, &address, size, 0, 0, 0);
     CHECKED(cuMemMap, address, size, 0, handle, 0);
     CHECKED(cuMemSetAccess, address, size, &access, 1);
@@ -105,7 +106,8 @@ CUresult Session::run(CUstream stream, const Launch& launch, uint64_t place, boo
     if (lanes.claim(expected_ns, sites.is_unheld(*site)) != old_tier) site = &sites.find(launch, place, lanes.tier());
     const CUstream lane = lanes.enter(stream);
     const bool is_gate = sites.needs_gate(*site, since_gate_ns_);
-    const bool is_timed = must_time || site->launches < 3 || site->launches % kTimeEvery == 0 || sites.is_watched(*site);
+    const bool is_timed =
+        must_time || site->launches < 3 || site->launches % kTimeEvery == 0 || sites.is_watched(*site);
     if (is_gate || is_timed) sites.mark(lane, nullptr, site, is_gate);
     const CUresult status = issue(lane);
     if (!status && is_timed) sites.mark(lane, site, nullptr, false);

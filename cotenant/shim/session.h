@@ -21,7 +21,8 @@ public:
     // Holds the lock and a Scope, which `lanes`, `sites` and the methods below need.
     class Access {
     public:
-        explicit Access(Session& session = get()) : lock_(session.mutex_), scope_(session.context_), session_(session) {}
+        explicit Access(Session& session = get())
+            : lock_(session.mutex_), scope_(session.context_), session_(session) {}
         Session* operator->() const { return &session_; }
         Session& operator*() const { return session_; }
 

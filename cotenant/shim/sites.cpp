@@ -21,7 +21,8 @@ uint64_t coarse(uint64_t value) {
 
 uint64_t key(const Launch& launch, uint64_t place, int64_t tier) {
     uint64_t hash = 0;
-    for (const uint64_t part : {uint64_t(launch.function), coarse(launch.blocks), coarse(launch.stated_ns), place, uint64_t(tier)})
+    for (const uint64_t part :
+         {uint64_t(launch.function), coarse(launch.blocks), coarse(launch.stated_ns), place, uint64_t(tier)})
         hash = (hash ^ hash >> 29 ^ part) * 0x9E3779B97F4A7C15 + 1;
     return hash;
 }
@@ -56,7 +57,8 @@ Function* Sites::kernel(CUfunction handle) {
     if (!function) {
         const char* name = nullptr;  // a launch takes either kind of handle
         if (REAL(cuFuncGetName)(&name, handle) && REAL(cuKernelGetName)(&name, CUkernel(handle))) name = nullptr;
-        const std::unique_ptr<char, void (*)(void*)> readable(abi::__cxa_demangle(name, nullptr, nullptr, nullptr), std::free);
+        const std::unique_ptr<char, void (*)(void*)> readable(abi::__cxa_demangle(name, nullptr, nullptr, nullptr),
+                                                              std::free);
         function = add(readable && name[0] == '_' ? readable.get() : name ? name : "unnamed", false);
     }
     return function;
@@ -95,7 +97,9 @@ int64_t Sites::duration_ns(const Site& site) const {
     if (like != &site && site.launch.stated_ns) return site.launch.stated_ns;
     if (!like) return kUnknownNs;
     // Time grows with the blocks only once they fill the SMs.
-    const auto waves = [&](const Site& each) { return std::max(1.0, double(each.launch.blocks) / double(4 * num_sms_)); };
+    const auto waves = [&](const Site& each) {
+        return std::max(1.0, double(each.launch.blocks) / double(4 * num_sms_));
+    };
     return int64_t(copies_[like->index].steady_ns * waves(site) / waves(*like));
 }
 
@@ -141,7 +145,9 @@ std::string Sites::report() {
     const auto settle = [&](Site* site) {
         if (!samples(*site)) return false;
         const Function& function = *site->launch.function;
-        const Cover cover = function.is_gated ? kInKernel : Plan::get().is_gated && !is_too_long(*site) ? kAtLaunch : kUngated;
+        const Cover cover = function.is_gated                             ? kInKernel
+                            : Plan::get().is_gated && !is_too_long(*site) ? kAtLaunch
+                                                                          : kUngated;
         (*function.time_ns)[cover] += int64_t(std::exchange(site->uncounted, 0)) * duration_ns(*site);
         return true;
     };

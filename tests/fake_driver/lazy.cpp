@@ -29,8 +29,12 @@ using std::max, std::min;
 constexpr unsigned kSms = 24;
 using Done = std::shared_ptr<bool>;
 
-struct CUfunc_st { std::string name; };
-struct CUevent_st { Done done; };
+struct CUfunc_st {
+    std::string name;
+};
+struct CUevent_st {
+    Done done;
+};
 struct CUgraphNode_st {
     CUgraphNodeType type;
     unsigned sms;  // of the stream that it was captured on
@@ -41,9 +45,14 @@ struct CUgraphNode_st {
     CUDA_MEMCPY3D copy;
     CUgraphNode original;
 };
-struct CUgraph_st { std::deque<CUgraphNode_st> nodes; };
+struct CUgraph_st {
+    std::deque<CUgraphNode_st> nodes;
+};
 struct CUstream_st {
-    struct Item { Done awaited; std::function<void()> work; };
+    struct Item {
+        Done awaited;
+        std::function<void()> work;
+    };
     unsigned sms = kSms;
     std::deque<Item> items;
     CUgraph capture = nullptr;
@@ -57,14 +66,17 @@ std::mt19937 rng;
 #define LOCKED const std::lock_guard lock(mutex)
 
 template <class T, class Value>
-CUresult give(T* out, Value value) { return *out = T(value), CUDA_SUCCESS; }
+CUresult give(T* out, Value value) {
+    return *out = T(value), CUDA_SUCCESS;
+}
 CUresult succeed() { return CUDA_SUCCESS; }
 CUresult token(void** out) { return give(out, new int); }
 CUstream find(CUstream stream) { return uintptr_t(stream) <= 2 ? streams[0] : stream; }
 
 void note_state() {
     static bool was_busy = false;
-    const bool is_busy = std::any_of(streams.begin(), streams.end(), [](CUstream each) { return each->sms < kSms && each->items.size(); });
+    const bool is_busy = std::any_of(streams.begin(), streams.end(),
+                                     [](CUstream each) { return each->sms < kSms && each->items.size(); });
     if (FILE* log = is_busy != was_busy && getenv("FAKE_CUDA_LOG") ? fopen(getenv("FAKE_CUDA_LOG"), "a") : nullptr)
         fputs((was_busy = is_busy) ? "lanes busy\n" : "lanes idle\n", log), fclose(log);
 }
@@ -94,13 +106,16 @@ void point(CUgraphNode_st& node) {
 void set_kernel(CUgraphNode_st& node, const CUDA_KERNEL_NODE_PARAMS& kernel) {
     const int count = kernel.func->name == "mark" ? 5 : 2;
     node.kernel = kernel;
-    for (int i = 0; i < count; ++i) node.values[i] = 0, memcpy(node.values + i, kernel.kernelParams[i], i + 1 < count ? 8 : 4);
+    for (int i = 0; i < count; ++i)
+        node.values[i] = 0, memcpy(node.values + i, kernel.kernelParams[i], i + 1 < count ? 8 : 4);
 }
 
 void execute(const CUgraphNode_st& node) {
     const u64* v = node.values;
-    if (node.type == CU_GRAPH_NODE_TYPE_MEMSET) return void(std::fill_n((u32*)node.set.dst, node.set.width, node.set.value));
-    if (node.type == CU_GRAPH_NODE_TYPE_MEMCPY) return void(memmove((void*)node.copy.dstDevice, (void*)node.copy.srcDevice, node.copy.WidthInBytes));
+    if (node.type == CU_GRAPH_NODE_TYPE_MEMSET)
+        return void(std::fill_n((u32*)node.set.dst, node.set.width, node.set.value));
+    if (node.type == CU_GRAPH_NODE_TYPE_MEMCPY)
+        return void(memmove((void*)node.copy.dstDevice, (void*)node.copy.srcDevice, node.copy.WidthInBytes));
     const std::string& name = node.kernel.func->name;
     clock_ns += 1000;
     if (name == "mark") mark((DeviceTiming*)v[0], (Timing*)v[1], (DeviceTiming*)v[2], (Table*)v[3], u32(v[4]));
@@ -117,7 +132,8 @@ CUresult issue(CUstream stream, CUgraphNode_st node) {
 
 CUresult copy(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
     CUgraphNode_st node{CU_GRAPH_NODE_TYPE_MEMCPY};
-    node.copy.dstDevice = to, node.copy.srcDevice = from, node.copy.WidthInBytes = size, node.copy.Height = node.copy.Depth = 1;
+    node.copy.dstDevice = to, node.copy.srcDevice = from, node.copy.WidthInBytes = size,
+    node.copy.Height = node.copy.Depth = 1;
     return issue(stream, node);
 }
 
@@ -131,22 +147,32 @@ void* reserve(size_t size) { return mmap(nullptr, size, PROT_READ | PROT_WRITE, 
 }  // namespace
 
 extern "C" {
-#define SUCCEEDS(name) CUresult fake_##name() __asm__(#name); CUresult fake_##name() { return succeed(); }
-#define TOKEN(name) CUresult fake_##name(void** out) __asm__(#name); CUresult fake_##name(void** out) { return token(out); }
-SUCCEEDS(cuInit) SUCCEEDS(cuMemSetAccess) SUCCEEDS(cuStreamDestroy_v2) SUCCEEDS(cuThreadExchangeStreamCaptureMode)
-SUCCEEDS(cuGraphDestroy) SUCCEEDS(cuGraphExecDestroy) SUCCEEDS(cuModuleUnload) SUCCEEDS(cuGraphKernelNodeGetAttribute)
-SUCCEEDS(cuGraphExecUpdate_v2) SUCCEEDS(cuGraphExecKernelNodeSetParams_v2) SUCCEEDS(cuLaunchGrid)
-TOKEN(cuLibraryLoadData) TOKEN(cuCtxFromGreenCtx)
+#define SUCCEEDS(name)                     \
+    CUresult fake_##name() __asm__(#name); \
+    CUresult fake_##name() { return succeed(); }
+#define TOKEN(name)                                  \
+    CUresult fake_##name(void** out) __asm__(#name); \
+    CUresult fake_##name(void** out) { return token(out); }
+SUCCEEDS(cuInit)
+SUCCEEDS(cuMemSetAccess) SUCCEEDS(cuStreamDestroy_v2) SUCCEEDS(cuThreadExchangeStreamCaptureMode)
+    SUCCEEDS(cuGraphDestroy) SUCCEEDS(cuGraphExecDestroy) SUCCEEDS(cuModuleUnload)
+        SUCCEEDS(cuGraphKernelNodeGetAttribute) SUCCEEDS(cuGraphExecUpdate_v2)
+            SUCCEEDS(cuGraphExecKernelNodeSetParams_v2) SUCCEEDS(cuLaunchGrid) TOKEN(cuLibraryLoadData)
+                TOKEN(cuCtxFromGreenCtx)
 
-CUresult cuGetProcAddress(const char* symbol, void** function, int, cuuint64_t, CUdriverProcAddressQueryResult*) {
+                    CUresult
+    cuGetProcAddress(const char* symbol, void** function, int, cuuint64_t, CUdriverProcAddressQueryResult*) {
     static void* const self = dlopen("libcuda.so.1", RTLD_NOW);
-    static const auto plain_dlsym = (decltype(&dlsym))(dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.34") ?: dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5"));
+    static const auto plain_dlsym =
+        (decltype(&dlsym))(dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.34") ?: dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5"));
     return give(function, plain_dlsym(self, (symbol + std::string("_v2")).c_str()) ?: plain_dlsym(self, symbol));
 }
 
 CUresult cuDriverGetVersion(int* version) { return give(version, 13050); }
 CUresult cuDeviceGet(CUdevice* device, int) { return give(device, 0); }
-CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute key, CUdevice) { return give(value, key == 16 ? kSms : key == 75 ? 9 : 0); }
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute key, CUdevice) {
+    return give(value, key == 16 ? kSms : key == 75 ? 9 : 0);
+}
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) { return give(context, 8); }
 thread_local CUcontext pushed[8];
 thread_local int depth = 0;
@@ -155,40 +181,75 @@ CUresult cuCtxSetCurrent(CUcontext context) { return give(pushed + depth, contex
 CUresult cuCtxPushCurrent(CUcontext context) { return give(pushed + ++depth, context); }
 CUresult cuCtxPopCurrent(CUcontext* context) { return give(context, pushed[depth--]); }
 
-CUresult cuDeviceGetDevResource(CUdevice, CUdevResource* whole, CUdevResourceType) { return give(&whole->sm.smCount, kSms); }
-CUresult cuDevSmResourceSplitByCount(CUdevResource* group, unsigned*, const CUdevResource*, CUdevResource* rest, unsigned, unsigned count) {
+CUresult cuDeviceGetDevResource(CUdevice, CUdevResource* whole, CUdevResourceType) {
+    return give(&whole->sm.smCount, kSms);
+}
+CUresult cuDevSmResourceSplitByCount(CUdevResource* group, unsigned*, const CUdevResource*, CUdevResource* rest,
+                                     unsigned, unsigned count) {
     return group->sm.smCount = count, give(&rest->sm.smCount, kSms - count);
 }
-CUresult cuDevResourceGenerateDesc(CUdevResourceDesc* description, CUdevResource* half, unsigned) { return give(description, uintptr_t(half->sm.smCount)); }
-CUresult cuGreenCtxCreate(CUgreenCtx* green, CUdevResourceDesc description, CUdevice, unsigned) { return give(green, description); }
-CUresult cuGreenCtxStreamCreate(CUstream* stream, CUgreenCtx green, unsigned, int) { return new_stream(stream, uintptr_t(green)); }
+CUresult cuDevResourceGenerateDesc(CUdevResourceDesc* description, CUdevResource* half, unsigned) {
+    return give(description, uintptr_t(half->sm.smCount));
+}
+CUresult cuGreenCtxCreate(CUgreenCtx* green, CUdevResourceDesc description, CUdevice, unsigned) {
+    return give(green, description);
+}
+CUresult cuGreenCtxStreamCreate(CUstream* stream, CUgreenCtx green, unsigned, int) {
+    return new_stream(stream, uintptr_t(green));
+}
 CUresult cuStreamCreate(CUstream* stream, unsigned) { return new_stream(stream, kSms); }
 
 CUresult cuMemAlloc(CUdeviceptr* address, size_t size) { return give(address, reserve(size)); }
 CUresult cuMemHostAlloc(void** address, size_t size, unsigned) { return give(address, reserve(size)); }
-CUresult cuMemAddressReserve(CUdeviceptr* address, size_t size, size_t, CUdeviceptr, unsigned long long) { return give(address, reserve(size)); }
-CUresult cuMemGetAllocationGranularity(size_t* size, const CUmemAllocationProp*, CUmemAllocationGranularity_flags) { return give(size, 1 << 16); }
-CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle* handle, void* file, CUmemAllocationHandleType) { return give(handle, file); }
+CUresult cuMemAddressReserve(CUdeviceptr* address, size_t size, size_t, CUdeviceptr, unsigned long long) {
+    return give(address, reserve(size));
+}
+CUresult cuMemGetAllocationGranularity(size_t* size, const CUmemAllocationProp*, CUmemAllocationGranularity_flags) {
+    return give(size, 1 << 16);
+}
+CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle* handle, void* file, CUmemAllocationHandleType) {
+    return give(handle, file);
+}
 CUresult cuMemMap(CUdeviceptr address, size_t size, size_t, CUmemGenericAllocationHandle file, unsigned long long) {
     return CUresult(mmap((void*)address, size, PROT_READ, MAP_SHARED | MAP_FIXED, file, 0) == MAP_FAILED);
 }
-CUresult cuPointerGetAttribute(void* type, CUpointer_attribute, CUdeviceptr) { return give((unsigned*)type, CU_MEMORYTYPE_DEVICE); }
-CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) { return copy(to, from, size, stream); }
-CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) { return copy(to, from, size, stream); }
-CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t size, CUstream stream) { return copy(to, CUdeviceptr(from), size, stream); }
-CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t size, CUstream stream) { return copy(CUdeviceptr(to), from, size, stream); }
-CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, size_t size) { return copy(CUdeviceptr(to), from, size, nullptr), cuStreamSynchronize(nullptr); }
+CUresult cuPointerGetAttribute(void* type, CUpointer_attribute, CUdeviceptr) {
+    return give((unsigned*)type, CU_MEMORYTYPE_DEVICE);
+}
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
+    return copy(to, from, size, stream);
+}
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
+    return copy(to, from, size, stream);
+}
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t size, CUstream stream) {
+    return copy(to, CUdeviceptr(from), size, stream);
+}
+CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t size, CUstream stream) {
+    return copy(CUdeviceptr(to), from, size, stream);
+}
+CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, size_t size) {
+    return copy(CUdeviceptr(to), from, size, nullptr), cuStreamSynchronize(nullptr);
+}
 CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t count, CUstream stream) {
     CUgraphNode_st node{CU_GRAPH_NODE_TYPE_MEMSET};
     node.set = {to, 0, value, 4, count, 1};
     return issue(stream, node);
 }
-CUresult cuMemsetD32(CUdeviceptr to, unsigned value, size_t count) { return cuMemsetD32Async(to, value, count, nullptr); }
+CUresult cuMemsetD32(CUdeviceptr to, unsigned value, size_t count) {
+    return cuMemsetD32Async(to, value, count, nullptr);
+}
 
 // A module is only whether it is gated.
-CUresult cuModuleLoadData(CUmodule* module, const void* image) { return give(module, new bool(memmem(image, 4096, "cotenant_holds", 14))); }
-CUresult cuModuleGetGlobal(CUdeviceptr* address, size_t*, CUmodule module, const char*) { return *(bool*)module ? give(address, new u64) : CUDA_ERROR_NOT_FOUND; }
-CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char* name) { return give(function, new CUfunc_st{name}); }
+CUresult cuModuleLoadData(CUmodule* module, const void* image) {
+    return give(module, new bool(memmem(image, 4096, "cotenant_holds", 14)));
+}
+CUresult cuModuleGetGlobal(CUdeviceptr* address, size_t*, CUmodule module, const char*) {
+    return *(bool*)module ? give(address, new u64) : CUDA_ERROR_NOT_FOUND;
+}
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char* name) {
+    return give(function, new CUfunc_st{name});
+}
 CUresult cuLibraryGetKernel(CUkernel* kernel, CUlibrary, const char* name) { return give(kernel, new CUfunc_st{name}); }
 CUresult cuKernelGetFunction(CUfunction* function, CUkernel kernel) { return give(function, kernel); }
 CUresult cuFuncGetName(const char** name, CUfunction function) { return give(name, function->name.c_str()); }
@@ -198,19 +259,26 @@ CUresult launch(CUfunction function, unsigned blocks, CUstream stream, void** va
     set_kernel(node, {function, blocks, 1, 1, 1, 1, 1, 0, values});
     return issue(stream, node);
 }
-CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, CUstream stream, void** values, void**) {
+CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned, unsigned, unsigned, unsigned, unsigned,
+                        unsigned, CUstream stream, void** values, void**) {
     return launch(function, blocks, stream, values);
 }
-CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** values, void**) { return launch(function, config->gridDimX, config->hStream, values); }
-CUresult cuLaunchCooperativeKernel(CUfunction function, unsigned blocks, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, CUstream stream, void** values) {
-    return blocks > 32 * find(stream)->sms ? CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE : launch(function, blocks, stream, values);
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** values, void**) {
+    return launch(function, config->gridDimX, config->hStream, values);
+}
+CUresult cuLaunchCooperativeKernel(CUfunction function, unsigned blocks, unsigned, unsigned, unsigned, unsigned,
+                                   unsigned, unsigned, CUstream stream, void** values) {
+    return blocks > 32 * find(stream)->sms ? CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE
+                                           : launch(function, blocks, stream, values);
 }
 
 CUresult cuEventCreate(CUevent* event, unsigned) { return give(event, new CUevent_st{std::make_shared<bool>(true)}); }
 CUresult cuEventRecord(CUevent event, CUstream stream) {
     return submit(stream, [done = event->done = std::make_shared<bool>(false)] { *done = true; });
 }
-CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) { return submit(stream, [] {}, event->done); }
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
+    return submit(stream, [] {}, event->done);
+}
 CUresult cuEventQuery(CUevent event) { return advance(), *event->done ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY; }
 CUresult cuStreamQuery(CUstream stream) {
     LOCKED;
@@ -228,19 +296,29 @@ CUresult cuStreamSynchronize(CUstream stream) {
 
 // A captured graph is a chain, whose nodes run where they were captured.
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) { return give(&stream->capture, new CUgraph_st); }
-CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) { return *graph = stream->capture, give(&stream->capture, nullptr); }
-CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) { return give(status, find(stream)->capture != nullptr); }
+CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
+    return *graph = stream->capture, give(&stream->capture, nullptr);
+}
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
+    return give(status, find(stream)->capture != nullptr);
+}
 CUresult cuGraphClone(CUgraph* copy, CUgraph graph) {
     *copy = new CUgraph_st(*graph);
-    for (size_t i = 0; i < graph->nodes.size(); ++i) point((*copy)->nodes[i]), (*copy)->nodes[i].original = &graph->nodes[i];
+    for (size_t i = 0; i < graph->nodes.size(); ++i)
+        point((*copy)->nodes[i]), (*copy)->nodes[i].original = &graph->nodes[i];
     return CUDA_SUCCESS;
 }
-CUresult cuGraphInstantiate(CUgraphExec* executable, CUgraph graph, unsigned long long) { return give(executable, new CUgraph_st(*graph)); }
+CUresult cuGraphInstantiate(CUgraphExec* executable, CUgraph graph, unsigned long long) {
+    return give(executable, new CUgraph_st(*graph));
+}
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
-    return submit(stream, [executable] { for (const auto& node : CUgraph(executable)->nodes) execute(node); });
+    return submit(stream, [executable] {
+        for (const auto& node : CUgraph(executable)->nodes) execute(node);
+    });
 }
 CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode* nodes, size_t* count) {
-    for (size_t i = 0; nodes && i < *count; ++i) nodes[i] = &graph->nodes[graph->nodes.size() - 1 - i];  // in no useful order
+    for (size_t i = 0; nodes && i < *count; ++i)
+        nodes[i] = &graph->nodes[graph->nodes.size() - 1 - i];  // in no useful order
     return give(count, graph->nodes.size());
 }
 CUresult cuGraphGetEdges(CUgraph graph, CUgraphNode* from, CUgraphNode* to, CUgraphEdgeData*, size_t* count) {
@@ -248,11 +326,16 @@ CUresult cuGraphGetEdges(CUgraph graph, CUgraphNode* from, CUgraphNode* to, CUgr
     return give(count, std::max<size_t>(graph->nodes.size(), 1) - 1);
 }
 CUresult cuGraphNodeFindInClone(CUgraphNode* found, CUgraphNode original, CUgraph copy) {
-    return give(found, &*std::find_if(copy->nodes.begin(), copy->nodes.end(), [&](auto& each) { return each.original == original; }));
+    return give(found, &*std::find_if(copy->nodes.begin(), copy->nodes.end(),
+                                      [&](auto& each) { return each.original == original; }));
 }
 CUresult cuGraphNodeGetType(CUgraphNode node, CUgraphNodeType* type) { return give(type, node->type); }
-CUresult cuGraphKernelNodeGetParams(CUgraphNode node, CUDA_KERNEL_NODE_PARAMS* kernel) { return give(kernel, node->kernel); }
-CUresult cuGraphKernelNodeSetParams(CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS* kernel) { return set_kernel(*node, *kernel), point(*node), CUDA_SUCCESS; }
+CUresult cuGraphKernelNodeGetParams(CUgraphNode node, CUDA_KERNEL_NODE_PARAMS* kernel) {
+    return give(kernel, node->kernel);
+}
+CUresult cuGraphKernelNodeSetParams(CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS* kernel) {
+    return set_kernel(*node, *kernel), point(*node), CUDA_SUCCESS;
+}
 CUresult cuGraphMemsetNodeGetParams(CUgraphNode node, CUDA_MEMSET_NODE_PARAMS* set) { return give(set, node->set); }
 CUresult cuGraphMemcpyNodeGetParams(CUgraphNode node, CUDA_MEMCPY3D* copy) { return give(copy, node->copy); }
 }
