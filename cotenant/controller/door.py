@@ -133,7 +133,7 @@ class Visit:
         except (FileNotFoundError, ConnectionError, TimeoutError, ValueError):
             self.close()
             raise UnavailableError(
-                "no host is running: start one with `cotenant run --cotenant none --seconds N`, "
+                "no host is running slots yet: start one with `cotenant run --cotenant none --seconds N`, "
                 "or start both with `cotenant run -- COMMAND`"
             ) from None
         is_same_release = fields.pop("version") == _VERSION

@@ -55,7 +55,6 @@ class _Client:
 
     pid: int
     connection: socket.socket
-    tier: int = 0
     tier_changes: int = 0
     answers: queue.SimpleQueue[bool] = field(default_factory=queue.SimpleQueue)
 
@@ -133,7 +132,7 @@ class Service:
         with self._lock:
             if kind == b"R":
                 state, *lines = body.decode(errors="replace").splitlines()
-                client.tier, client.tier_changes = map(int, state.split())
+                _, client.tier_changes = map(int, state.split())
                 for line in lines:
                     self.coverage.add(line)
             elif kind == b"T":
@@ -152,7 +151,9 @@ class Service:
             twin = gater.ask("gate", pid=pid, cubin=base64.b64encode(cubin).decode())
         except CotenantError as error:  # the module keeps its launch gates
             twin = {"gated": [], "refused": {"a module": str(error)}}
-            gater = gater.close() if gater else None  # type: ignore[func-returns-value]
+            if gater:
+                gater.close()
+            gater = None
         finally:
             self._gaters.put(gater)
         self.coverage.refused |= twin["refused"]

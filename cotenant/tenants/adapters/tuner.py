@@ -7,6 +7,7 @@ import importlib.util
 import json
 import os
 import statistics
+import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -70,6 +71,11 @@ def _key(product: Product) -> str:
     return f"{coarse(min(max(m, 16), _MAX_ROWS), 0)}x{coarse(n, 4)}x{coarse(k, 4)} {' '.join(kinds)}"
 
 
+@cache
+def _warn(cause: str) -> None:
+    print(f"cotenant: a linear stays with the library's kernel, as ours could not be tried: {cause}", file=sys.stderr)
+
+
 class Tuner:
     """Keeps its choices in a file of JSON lines, to which several processes may add."""
 
@@ -97,8 +103,9 @@ class Tuner:
             torch.cuda.current_stream().synchronize()
             try:
                 self._choices[key] = self._thread.submit(self._tune, key, product).result()
-            except torch.OutOfMemoryError:
+            except Exception as error:  # such as no room, or no C compiler: the program needs neither by itself
                 self._choices[key] = None
+                _warn(str(error).strip().partition("\n")[0][:200] or type(error).__name__)
         return self._choices[key]
 
     def _tune(self, key: str, product: Product) -> Tiling | None:

@@ -78,3 +78,22 @@ def test_every_linear_gets_a_gated_twin(arch, dtype, rows, monkeypatch, tmp_path
         twin = make_twin(kernel.asm["cubin"], [Ptxas(), ptxas])
         assert (twin.gated, twin.refused) == ([kernel.name], {})
         assert "Performance Loss" not in ptxas(kernel.asm["ptx"], f"sm_{arch}{'a' * (arch == 90)}")[1]
+
+
+def test_a_linear_that_cannot_be_tuned_stays_with_the_library(monkeypatch, tmp_path, capsys):
+    pytest.importorskip("triton")
+    from cotenant.tenants.adapters import linear, tuner
+
+    def fail(*_):
+        raise RuntimeError("Failed to find C compiler.\nMore words.")
+
+    stream = SimpleNamespace(synchronize=lambda: None)
+    card = {"Stream": lambda: stream, "current_stream": lambda: stream, "get_device_name": str}
+    for name, value in {**card, "is_current_stream_capturing": bool}.items():
+        monkeypatch.setattr(torch.cuda, name, value)
+    monkeypatch.setenv("COTENANT_TUNING", str(tmp_path))
+    monkeypatch.setattr(tuner, "num_sms", lambda: 64)
+    monkeypatch.setattr(tuner.Tuner, "_tune", fail)
+    x = torch.empty(64, 512, dtype=torch.bfloat16)
+    assert tuner.Tuner().choose(linear.Product(x, x, x, None)) is None
+    assert capsys.readouterr().err.endswith("could not be tried: Failed to find C compiler.\n")
