@@ -91,7 +91,7 @@ def test_debug_builds_are_gated(cli, nvcc):
 @pytest.mark.parametrize("arch", [80, 90, 120])
 def test_registers_and_shared_memory_are_as_ptxas_reports_them(nvcc, tmp_path, arch):
     ptx = nvcc("old.ptx", "-ptx -arch=sm_80")
-    command = [Ptxas()._program, "-v", f"-arch=sm_{arch}", ptx, "-o", tmp_path / "k.cubin"]
+    command = [*Ptxas()._command, "-v", f"-arch=sm_{arch}", ptx, "-o", tmp_path / "k.cubin"]
     log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     said = re.findall(r"entry function '(\w+)'.*?Used (\d+) registers([^\n]*)", log, re.DOTALL)
     cubin = read_cubin((tmp_path / "k.cubin").read_bytes(), "k.cubin")
