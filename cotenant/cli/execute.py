@@ -30,8 +30,7 @@ def execute(
     with setup.interruptible() as interrupt, closing(Visit()) as visit:
         os.sched_setaffinity(0, os.sched_getaffinity(0) & set(visit.admission.cores) or os.sched_getaffinity(0))
         with closing(Guest(options, visit.admission)) as guest:
-            while not (guest.is_over() or interrupt.is_set() or visit.is_over):
-                interrupt.wait(0.02)
+            guest.wait(interrupt, lambda: visit.is_over)
             is_evicted = visit.is_over and not guest.is_over()
     figures = guest.figures()
     failures = guest.failures() + (["the host ended first, so the command was stopped"] if is_evicted else [])

@@ -8,7 +8,6 @@ import os
 import select
 import socket
 import stat
-import struct
 import threading
 import time
 from collections.abc import Iterator
@@ -35,12 +34,6 @@ class Admission:
     mps_pipes: str
     cores: list[int]
     files: TimetableFiles
-
-
-def peer(connection: socket.socket) -> tuple[int, int]:
-    """Return the process and the user at the other end."""
-    pid, user, _ = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-    return pid, user
 
 
 @contextmanager

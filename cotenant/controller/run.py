@@ -1,5 +1,6 @@
 """One timed run of the radio beside a co-tenant, and the co-tenant's baseline."""
 
+import math
 import threading
 import time
 from collections import Counter
@@ -145,7 +146,8 @@ def add_baseline(outcome: Outcome, options: GuestOptions, interrupt: threading.E
     if not shared or shared["throughput"] is None or interrupt.is_set():
         return outcome
     with closing(Guest(options, None)) as guest:
-        guest.wait(interrupt, shared["seconds"] if shared["stopped"] and not options.load else None)
+        end_s = time.monotonic() + (shared["seconds"] if shared["stopped"] and not options.load else math.inf)
+        guest.wait(interrupt, lambda: time.monotonic() >= end_s)
     alone = guest.figures()
     failures = [f"alone, {failure}" for failure in guest.failures()]
     if alone["unit"] != shared["unit"] or not alone["throughput"] or interrupt.is_set():

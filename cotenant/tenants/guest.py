@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import re
 import threading
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -66,11 +65,9 @@ class Guest:
     def is_over(self) -> bool:
         return not self._command.is_running or bool(self._driving and self._driving.done())
 
-    def wait(self, interrupt: threading.Event, seconds: float | None = None) -> None:
-        start_s = time.monotonic()
-        while not self.is_over() and not interrupt.wait(0.02):
-            if seconds is not None and time.monotonic() - start_s >= seconds:
-                return
+    def wait(self, interrupt: threading.Event, is_enough: Callable[[], bool]) -> None:
+        while not (self.is_over() or is_enough() or interrupt.wait(0.02)):
+            pass
 
     def close(self) -> None:
         self._owned.close()

@@ -25,7 +25,7 @@ from pathlib import Path
 
 from cotenant._native import HOLD_HEADER_BYTES, HOLD_RING
 from cotenant.controller.child import Child
-from cotenant.controller.door import Admission, peer
+from cotenant.controller.door import Admission
 from cotenant.errors import CotenantError
 from cotenant.gpu.compiler import compile_cubin
 from cotenant.hbm_guard.holds import MAX_WAIT_NS
@@ -108,7 +108,8 @@ class Service:
                 threading.Thread(target=self._serve, args=[self._listener.accept()[0]], daemon=True).start()
 
     def _serve(self, connection: socket.socket) -> None:
-        client = _Client(peer(connection)[0], connection)
+        pid, _, _ = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+        client = _Client(pid, connection)
         with connection, connection.makefile("rb") as stream, suppress(OSError, ValueError, LookupError, TypeError):
             while len(head := stream.read(_HEAD.size)) == _HEAD.size:
                 kind, size = _HEAD.unpack(head)

@@ -58,6 +58,12 @@ def prach(case: Case, config: PrachConfig, record: NDArray[Any]) -> Iterator[str
     yield from _preambles("the scan", config, record["windows"], BELOW_THRESHOLD, case.arrays["scan"])
 
 
+def _norm(name: str, found: NDArray[Any], expected: NDArray[Any]) -> Iterator[str]:
+    error, size = np.linalg.norm(found - expected), np.linalg.norm(expected)
+    if not error <= SRS_RELATIVE * size:
+        yield f"{name} is off by {error:.3g}, against a norm of {size:.3g}"
+
+
 def srs(case: Case, config: SrsConfig, record: NDArray[Any]) -> Iterator[str]:
     expected = case.fields["expected"]
     for name, absolute, relative in (
@@ -81,9 +87,7 @@ def srs(case: Case, config: SrsConfig, record: NDArray[Any]) -> Iterator[str]:
     rsrp = 0 if expected["rsrp_db"] is None else 10 ** (expected["rsrp_db"] / 10)
     channel = matrix * np.sqrt(rsrp * matrix.size) / norm if norm else matrix
     for name, reference in (("channel_matrix", matrix), ("channel", channel)):
-        error, size = np.linalg.norm(record[name] - reference), np.linalg.norm(reference)
-        if not error <= SRS_RELATIVE * size:
-            yield f"{name} is off by {error:.3g}, against a norm of {size:.3g}"
+        yield from _norm(name, record[name], reference)
 
 
 def disagreements(found: NDArray[Any], expected: NDArray[Any]) -> Iterator[str]:
@@ -99,6 +103,4 @@ def disagreements(found: NDArray[Any], expected: NDArray[Any]) -> Iterator[str]:
     for name, absolute in (("epre_db", POWER_DB), ("rsrp_db", RSRP_DB), ("time_alignment_s", TIME_S)):
         yield from _number(name, float(found[name]), float(expected[name]), absolute, 0)
     for name in ("noise_variance", "channel", "channel_matrix"):
-        error, size = np.linalg.norm(found[name] - expected[name]), np.linalg.norm(expected[name])
-        if not error <= SRS_RELATIVE * size:
-            yield f"{name} is off by {error:.3g}, against a norm of {size:.3g}"
+        yield from _norm(name, found[name], expected[name])
