@@ -68,7 +68,7 @@ def compile_cubin(source: Path, arch: int, **defines: int | str) -> bytes:
     return _compile(source, f"sm_{arch}", defines)
 
 
-def compile_ptx(source: Path, arch: int, **defines: int | str) -> str:
+def compile_ptx(source: Path, arch: int | str, **defines: int | str) -> str:
     return _compile(source, f"compute_{arch}", defines).rstrip(b"\0").decode()
 
 

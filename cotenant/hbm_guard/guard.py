@@ -68,7 +68,10 @@ def _first_error(error: CompileError) -> str:
 
 
 class _Guard:
-    def __init__(self, rewriter: Rewriter, target: Target, assembler: Assembler, shipped: Mapping[str, int]) -> None:
+    def __init__(
+        self, rewriter: Rewriter, target: Target, assembler: Assembler, shipped: Mapping[str, int], chain: bool
+    ) -> None:
+        self._chain = chain
         self._rewriter, self._target, self._assembler, self._shipped = rewriter, target, assembler, shipped
         self._wanted = {name: rewriter.gated_functions(name) for name in rewriter.kernels if rewriter.moves_data(name)}
         self._reasons: dict[str, str] = {}
@@ -126,7 +129,7 @@ class _Guard:
         """Each round limits or refuses a kernel, so there are few."""
         while functions := self._functions():
             try:
-                gated = self._build(self._rewriter.render(functions, self._limits).text)
+                gated = self._build(self._rewriter.render(functions, self._limits, chain=self._chain).text)
             except CompileError as error:
                 named = {
                     name: own for name, own in self._wanted.items() if f"'{name}'" in str(error) and name in functions
@@ -165,12 +168,14 @@ def gate_version() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources) + holds.GATE.encode()).hexdigest()[:12]
 
 
-def guard_ptx(ptx: str, source: str, target: Target, assembler: Assembler, shipped: Mapping[str, int]) -> Guarded:
+def guard_ptx(
+    ptx: str, source: str, target: Target, assembler: Assembler, shipped: Mapping[str, int], *, chain: bool = False
+) -> Guarded:
     """Gate ``ptx`` for ``target``. ``shipped`` has the registers of its kernels in the cubin that came with it, if any.
 
-    The result is cached by content, the gate's version and the assembler's.
+    `Rewriter.render` explains ``chain``. The result is cached by content, the gate's version and the assembler's.
     """
-    key = json.dumps([gate_version(), assembler.version, str(target), sorted(shipped.items()), ptx])
+    key = json.dumps([gate_version(), assembler.version, str(target), sorted(shipped.items()), chain, ptx])
     path = cache_dir("guarded") / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
     with suppress(OSError, ValueError, KeyError, TypeError):
         stored = json.loads(path.read_bytes())
@@ -178,7 +183,7 @@ def guard_ptx(ptx: str, source: str, target: Target, assembler: Assembler, shipp
         return Guarded(
             stored["ptx"], base64.b64decode(stored["cubin"]), base64.b64decode(stored["plain_cubin"]), verdicts
         )
-    guarded = _Guard(Rewriter(ptx, source), target, assembler, shipped).run()
+    guarded = _Guard(Rewriter(ptx, source), target, assembler, shipped, chain).run()
     # A failure to assemble may be a time-out on a busy host.
     if guarded.cubin and not any("not assemble" in (each.reason or "") for each in guarded.verdicts.values()):
         content = {

@@ -31,11 +31,13 @@ TABLE_DTYPE = np.dtype(
     }
 )
 
-DECLARATION = f"\n.visible .const .align 8 .u64 {TABLE_SYMBOL};\n"
+DECLARATION = f"\n.visible .const .align 8 .u64 {TABLE_SYMBOL};\n.global .align 8 .u64 cotenant_answer;\n"
 
+# A thread starts from the last answer that any gate of its module got. That is a time, so a stale copy is safe, and
+# may come from L1. Otherwise every block of a short kernel would read the table, and all from one L2 line.
 PROLOGUE = """
 \t.reg .b64 %cotenant_due;
-\tmov.u64 %cotenant_due, 0;
+\tld.relaxed.cta.global.u64 %cotenant_due, [cotenant_answer];
 """
 
 # Until %cotenant_due, a gate only reads the clock. The threads that enter together leave together,
@@ -63,7 +65,7 @@ COTENANT_POLL:
 \tcvt.u64.u32 %cotenant_due, %trust;
 \tadd.u64 %cotenant_due, %cotenant_due, %now;
 \tsetp.ge.u64 %p, %now, %limit;
-\t@%p bra COTENANT_DONE;
+\t@%p bra COTENANT_LEAVE;
 \tsub.s32 %open, %last, %released;
 \tsub.s32 %word, %last, %word;
 \tmin.s32 %open, %open, %word;
@@ -93,7 +95,13 @@ COTENANT_NEXT:
 \tnanosleep.u32 %word;
 \tbra COTENANT_POLL;
 COTENANT_DONE:
+\tst.relaxed.cta.global.u64 [cotenant_answer], %cotenant_due;
+COTENANT_LEAVE:
 \tbar.warp.sync %lanes;
 COTENANT_GO:
 \t}}
 """
+
+# Goes before the gate at a kernel's entry. The kernel may then be started while the one before it runs, which hides
+# its launch and its reading of the table.
+CHAIN = f"\tgriddepcontrol.launch_dependents;{GATE}\tgriddepcontrol.wait;"

@@ -140,8 +140,17 @@ class Rewriter:
             return "gates need `.address_size 64`"
         return "this PTX is gated already" if holds.DECLARATION.strip() in self.module.text else None
 
-    def render(self, functions: Collection[str], max_registers: Mapping[str, int] = MappingProxyType({})) -> Rewrite:
-        """Return the text with the gates of ``functions``, and with some kernels' registers limited."""
+    def render(
+        self,
+        functions: Collection[str],
+        max_registers: Mapping[str, int] = MappingProxyType({}),
+        *,
+        chain: bool = False,
+    ) -> Rewrite:
+        """Return the text with the gates of ``functions``, and with some kernels' registers limited.
+
+        With ``chain``, those kernels may be started early, and wait for the one before them.
+        """
         module, gates = self.module, {}
         insertions = [(module.header_end, holds.DECLARATION)]
         for name, analysis in self._functions.items():
@@ -149,7 +158,8 @@ class Rewriter:
                 start, gates[name] = analysis.function.body_start, len(analysis.places)
                 if name in max_registers:
                     insertions.append((start - 1, f".maxnreg {max_registers[name]}\n"))
-                insertions += [(start, holds.PROLOGUE), *((place, holds.GATE) for place in analysis.places)]
+                early = holds.CHAIN if chain and analysis.function.is_kernel else ""
+                insertions += [(start, holds.PROLOGUE + early), *((place, holds.GATE) for place in analysis.places)]
         if not gates:
             return Rewrite(module.text, {})
         if obstacle := self.obstacle():

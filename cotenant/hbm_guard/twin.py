@@ -1,7 +1,7 @@
 """Make the gated twin of a cubin that carries its own PTX as debug text, as those of Triton and Inductor do.
 
 The twin is made only with an assembler that turns that text back into the very same machine code. So it differs
-from the original by its gates alone.
+from the original by its gates alone, and by being chained where that is safe.
 """
 
 import io
@@ -20,6 +20,8 @@ from cotenant.hbm_guard.ptx import ENCODING
 
 _SOURCE = "a loaded cubin"
 _DEBUG_SECTION = re.compile(r"^\s*\.section\s+\.debug\w+\s*\{.*?\}", re.DOTALL | re.MULTILINE)
+_UNCHAINED = re.compile(r"\bgriddepcontrol\b|\bld\.global[\w.:]*\.nc\b|\bldu\.")
+_MIN_CHAIN_ARCH = 90
 _TARGET = re.compile(r"^\s*\.target\s+(\w+)", re.MULTILINE)
 
 
@@ -29,6 +31,7 @@ class Twin(NamedTuple):
     cubin: bytes
     gated: list[str]
     refused: dict[str, str]
+    is_chained: bool = False
 
 
 def _sections(cubin: bytes, *prefixes: str) -> dict[str, bytes]:
@@ -39,6 +42,11 @@ def _sections(cubin: bytes, *prefixes: str) -> dict[str, bytes]:
 
 def _code(cubin: bytes) -> dict[str, bytes]:
     return _sections(cubin, ".text.", ".nv.constant")
+
+
+def _can_chain(ptx: str, arch: int) -> bool:
+    """Not a kernel that has an order of its own, or whose read-only loads might be moved before the wait."""
+    return arch >= _MIN_CHAIN_ARCH and not _UNCHAINED.search(ptx)
 
 
 def make_twin(cubin: bytes, assemblers: Iterable[Assembler]) -> Twin:
@@ -52,12 +60,13 @@ def make_twin(cubin: bytes, assemblers: Iterable[Assembler]) -> Twin:
         found = _TARGET.search(ptx)
         written_for = Target.parse(found[1]) if found else None
         target = Target(original.arch, written_for.suffix if written_for else "")
+        chain = _can_chain(ptx, original.arch)
         for assembler in assemblers:
-            guarded = guard_ptx(ptx, _SOURCE, target, assembler, {})
+            guarded = guard_ptx(ptx, _SOURCE, target, assembler, {}, chain=chain)
             if guarded.plain_cubin and _code(guarded.plain_cubin) == _code(cubin):
                 gated = [name for name, verdict in guarded.verdicts.items() if verdict.state == "gated"]
                 refused = {name: verdict.reason for name, verdict in guarded.verdicts.items() if verdict.reason}
-                return Twin(guarded.cubin if gated else b"", gated, refused)
+                return Twin(guarded.cubin if gated else b"", gated, refused, chain)
     except (CotenantError, ELFError) as error:
         reason = str(error)
     return Twin(b"", [], dict.fromkeys(names, reason))

@@ -44,18 +44,6 @@ int between_kernels(const Hook& hook, Arguments& arguments) {
     return status;
 }
 
-// Runs the call with a lane in place of the stream at `position`.
-template <class Describe>
-int on_lane(const Hook& hook, Arguments& arguments, size_t position, Describe describe) {
-    const CUstream stream = named_stream(hook, as<CUstream>(arguments[position]));
-    if (passes(stream)) return hook.forward(arguments);
-    const Session::Access session;
-    return session->run(stream, describe(session->sites), [&](CUstream lane) {
-        arguments[position] = uintptr_t(lane);
-        return CUresult(hook.forward(arguments));
-    });
-}
-
 Launch kernel_launch(Sites& sites, uintptr_t function, unsigned x, unsigned y, unsigned z) {
     return {sites.kernel(as<CUfunction>(function)), uint64_t(x) * y * z, stated_ns};
 }
@@ -67,7 +55,15 @@ int explained(int status) {
 }
 
 int launch_kernel(const Hook& hook, Arguments& a) {
-    return explained(on_lane(hook, a, 8, [&](Sites& sites) { return kernel_launch(sites, a[0], a[1], a[2], a[3]); }));
+    const CUstream stream = named_stream(hook, as<CUstream>(a[8]));
+    if (passes(stream)) return hook.forward(a);
+    const Session::Access session;
+    const Launch launch = kernel_launch(session->sites, a[0], a[1], a[2], a[3]);
+    return explained(session->run(stream, launch, [&](CUstream lane) {
+        if (launch.function->is(kElastic)) a[1] = session->lanes.num_sms();
+        a[8] = uintptr_t(lane);
+        return CUresult(hook.forward(a));
+    }));
 }
 
 int launch_kernel_ex(const Hook& hook, Arguments& arguments) {
@@ -131,8 +127,13 @@ int copy_rows(const Hook& hook, Arguments& arguments) {
     if (!copy || copy->srcMemoryType == CU_MEMORYTYPE_HOST || copy->dstMemoryType == CU_MEMORYTYPE_HOST ||
         !is_on_gpu(copy->srcDevice) || !is_on_gpu(copy->dstDevice))
         return between_kernels(hook, arguments);
-    return on_lane(hook, arguments, 1,
-                   [&](Sites& sites) { return memcpy_launch(sites, copy->WidthInBytes * copy->Height); });
+    const CUstream stream = named_stream(hook, as<CUstream>(arguments[1]));
+    if (passes(stream)) return hook.forward(arguments);
+    const Session::Access session;
+    return session->run(stream, memcpy_launch(session->sites, copy->WidthInBytes * copy->Height), [&](CUstream lane) {
+        arguments[1] = uintptr_t(lane);
+        return CUresult(hook.forward(arguments));
+    });
 }
 
 // Under the session's lock.
@@ -207,6 +208,8 @@ int unload(const Hook& hook, Arguments& arguments) {
     if (Session::existing()) unloading(as<CUmodule>(arguments[0]));
     return after_kernels(hook, arguments);
 }
+
+int load_ours(const Hook&, Arguments& a) { return load_stand_in(as<CUmodule*>(a[0]), as<const char*>(a[1])), 0; }
 
 // Green contexts share the primary context's memory and no other's, so a program's own context is that one too.
 int create_context(const Hook&, Arguments& arguments) {
@@ -299,6 +302,18 @@ Hook::Handler find_handler(const std::string& name) {
 
 // For the adapters (tenants/adapters/shim.py).
 #pragma GCC visibility push(default)
-extern "C" void cotenant_expect(int64_t duration_ns) { cotenant::stated_ns = duration_ns; }
-extern "C" void cotenant_pin(int64_t is_pinned) { cotenant::Lanes::is_pinned = is_pinned; }
+using namespace cotenant;
+
+extern "C" int64_t cotenant_expect(int64_t duration_ns) { return stated_ns = duration_ns; }
+
+// Returns the tier of the last launch.
+extern "C" int64_t cotenant_pin(int64_t tier) {
+    Lanes::pinned_tier = tier;
+    return Session::existing() ? Session::existing()->lanes.tier() : 0;
+}
+
+extern "C" int cotenant_load(CUmodule* module, const char* request) {
+    Arguments arguments{uintptr_t(module), uintptr_t(request)};
+    return reported<load_ours>({}, arguments);
+}
 #pragma GCC visibility pop

@@ -9,7 +9,7 @@ namespace cotenant {
 namespace {
 
 // A piece is launched step by step at first, and again now and then, so that each step is timed.
-constexpr uint64_t kFirstTimedLaunches = 2, kTimeEvery = 128;
+constexpr uint64_t kFirstTimedLaunches = 2, kTimeEvery = 512;
 
 CUgraph clone(CUgraph graph) {
     CUgraph copy;
@@ -130,51 +130,58 @@ void Graph::read(Sites& sites, CUgraph graph) {
     }
 }
 
+Graph::Step Graph::read_kernel(Sites& sites, CUgraphNode node, bool is_programmatic) {
+    CUDA_KERNEL_NODE_PARAMS kernel{};
+    CHECKED(cuGraphKernelNodeGetParams, node, &kernel);
+    const CUfunction function = kernel.func ? kernel.func : CUfunction(kernel.kern);
+    const Launch launch{sites.kernel(function), uint64_t(kernel.gridDimX) * kernel.gridDimY * kernel.gridDimZ};
+    std::vector<CUlaunchAttribute> attributes = attributes_of(node);
+    const bool is_cooperative = !attributes.empty() && attributes[0].id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
+    const bool is_chained = launch.function->is(kChained) && !is_cooperative;
+    attributes.push_back({CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {}, {}});
+    attributes.back().value.programmaticStreamSerializationAllowed = 1;
+    const auto issue = [=](CUstream stream, Setting setting) mutable {
+        // A chained kernel lets the next start sooner than a program's own early launch counts on.
+        const Function* before = setting.before;
+        const bool is_early = before && before->is_kernel && (is_chained || (is_programmatic && !before->is(kChained)));
+        const CUlaunchConfig config{launch.function->is(kElastic) ? setting.num_sms : kernel.gridDimX,
+                                    kernel.gridDimY, kernel.gridDimZ, kernel.blockDimX, kernel.blockDimY,
+                                    kernel.blockDimZ, kernel.sharedMemBytes, stream, attributes.data(),
+                                    unsigned(attributes.size()) - !is_early};
+        return REAL(cuLaunchKernelEx)(&config, function, kernel.kernelParams,
+                                      kernel.kernelParams ? nullptr : kernel.extra);
+    };
+    return {launch, issue};
+}
+
 // A step refers to its node's parameters, which live as long as the copy.
 Graph::Step Graph::read_step(Sites& sites, CUgraphNode node, bool is_programmatic) {
     CUgraphNodeType type;
     CHECKED(cuGraphNodeGetType, node, &type);
-    if (CUDA_KERNEL_NODE_PARAMS kernel{}; type == CU_GRAPH_NODE_TYPE_KERNEL) {
-        CHECKED(cuGraphKernelNodeGetParams, node, &kernel);
-        const CUfunction function = kernel.func ? kernel.func : CUfunction(kernel.kern);
-        std::vector<CUlaunchAttribute> attributes = attributes_of(node);
-        const Launch launch{sites.kernel(function), uint64_t(kernel.gridDimX) * kernel.gridDimY * kernel.gridDimZ};
-        attributes.push_back({CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {}, {}});
-        attributes.back().value.programmaticStreamSerializationAllowed = 1;
-        return {launch, [=](CUstream stream, bool follows_directly) mutable {
-                    const CUlaunchConfig config{
-                        kernel.gridDimX,       kernel.gridDimY,
-                        kernel.gridDimZ,       kernel.blockDimX,
-                        kernel.blockDimY,      kernel.blockDimZ,
-                        kernel.sharedMemBytes, stream,
-                        attributes.data(),     unsigned(attributes.size()) - !(is_programmatic && follows_directly)};
-                    return REAL(cuLaunchKernelEx)(&config, function, kernel.kernelParams,
-                                                  kernel.kernelParams ? nullptr : kernel.extra);
-                }};
-    }
+    if (type == CU_GRAPH_NODE_TYPE_KERNEL) return read_kernel(sites, node, is_programmatic);
     if (CUDA_MEMSET_NODE_PARAMS set{}; type == CU_GRAPH_NODE_TYPE_MEMSET) {
         CHECKED(cuGraphMemsetNodeGetParams, node, &set);
-        return {memset_launch(sites, set), [=](CUstream stream, bool) { return issue_memset(set, stream); }};
+        return {memset_launch(sites, set), [=](CUstream stream, Setting) { return issue_memset(set, stream); }};
     }
     if (CUDA_MEMCPY3D copy{}; type == CU_GRAPH_NODE_TYPE_MEMCPY) {
         CHECKED(cuGraphMemcpyNodeGetParams, node, &copy);
         return {memcpy_launch(sites, copy.WidthInBytes * copy.Height * copy.Depth),
-                [=](CUstream stream, bool) { return issue_memcpy(copy, stream); }};
+                [=](CUstream stream, Setting) { return issue_memcpy(copy, stream); }};
     }
     if (CUDA_HOST_NODE_PARAMS host{}; type == CU_GRAPH_NODE_TYPE_HOST) {
         CHECKED(cuGraphHostNodeGetParams, node, &host);
-        return {{}, [=](CUstream stream, bool) { return REAL(cuLaunchHostFunc)(stream, host.fn, host.userData); }};
+        return {{}, [=](CUstream stream, Setting) { return REAL(cuLaunchHostFunc)(stream, host.fn, host.userData); }};
     }
     if (CUevent event; type == CU_GRAPH_NODE_TYPE_EVENT_RECORD) {
         CHECKED(cuGraphEventRecordNodeGetEvent, node, &event);
-        return {{}, [=](CUstream stream, bool) {
+        return {{}, [=](CUstream stream, Setting) {
                     return REAL(cuEventRecordWithFlags)(event, stream,
                                                         is_capturing(stream) ? CU_EVENT_RECORD_EXTERNAL : 0);
                 }};
     }
     if (CUevent event; type == CU_GRAPH_NODE_TYPE_WAIT_EVENT) {
         CHECKED(cuGraphEventWaitNodeGetEvent, node, &event);
-        return {{}, [=](CUstream stream, bool) {
+        return {{}, [=](CUstream stream, Setting) {
                     return REAL(cuStreamWaitEvent)(stream, event, is_capturing(stream) ? CU_EVENT_WAIT_EXTERNAL : 0);
                 }};
     }
@@ -215,7 +222,7 @@ bool Graph::review(Session& session, const Piece& piece, Build& build) {
         build.duration_ns += duration_ns;
         // Timings waver, so the gates in place stay until twice their slack passes without one.
         const bool is_gate =
-            !is_covered || build.gates[step - piece.begin] || (found && found->launch.function->is_gated);
+            !is_covered || build.gates[step - piece.begin] || (found && found->launch.function->is(kGated));
         uncovered_ns = is_gate || !Plan::get().is_gated ? 0 : uncovered_ns + duration_ns;
         is_covered &= uncovered_ns <= 2 * kGateSlackNs;
     }
@@ -234,7 +241,9 @@ void Graph::capture(Session& session, const Piece& piece, Build& build) {
             const Site* gated = build.gates[number] ? build.sites[number] : nullptr;
             const bool is_marked = watched || gated;
             if (is_marked) session.sites.mark(stream, watched, gated, true);
-            check(steps_[piece.begin + number].issue(stream, number && !is_marked), "capturing a graph's node");
+            const size_t step = piece.begin + number;
+            const Function* before = number && !is_marked ? steps_[step - 1].launch.function : nullptr;
+            check(steps_[step].issue(stream, {session.lanes.num_sms(), before}), "capturing a graph's node");
             watched = gated && session.sites.is_watched(*gated) ? gated : nullptr;
         }
         if (watched) session.sites.mark(stream, watched, nullptr, false);
@@ -251,7 +260,7 @@ void Graph::capture(Session& session, const Piece& piece, Build& build) {
 CUresult Graph::launch_steps(Session& session, const Piece& piece, CUstream stream) {
     for (size_t number = piece.begin; number < piece.end; ++number) {
         const Step& step = steps_[number];
-        const auto issue = [&](CUstream on) { return step.issue(on, false); };
+        const auto issue = [&](CUstream on) { return step.issue(on, {session.lanes.num_sms()}); };
         if (!step.launch.function) session.lanes.join(), session.lanes.program_used_a_stream();
         if (const CUresult status = step.launch.function
                                         ? session.run(stream, step.launch, serial_ << 24 | number, true, issue)

@@ -21,9 +21,13 @@ public:
     CUgraphNode change(CUgraphNode original);
 
 private:
+    struct Setting {
+        unsigned num_sms;
+        const Function* before = nullptr;  // if it is launched just before, in a capture
+    };
     struct Step {
         Launch launch;  // with no function for a step that needs no SMs
-        std::function<CUresult(CUstream, bool follows_directly)> issue;
+        std::function<CUresult(CUstream, Setting)> issue;
     };
     // A piece on one half.
     struct Build {
@@ -41,6 +45,7 @@ private:
 
     void forget();
     void read(Sites& sites, CUgraph graph);
+    static Step read_kernel(Sites& sites, CUgraphNode node, bool is_programmatic);
     Step read_step(Sites& sites, CUgraphNode node, bool is_programmatic);
     Site* site(Session& session, size_t step) const;
     void cut(Session& session);

@@ -56,17 +56,22 @@ constexpr auto thunks = make_thunks(std::make_index_sequence<kMaxHooks>());
 
 int get_proc_address(const Hook& hook, Arguments& arguments);
 
+// A search of the whole process finds the shim's own exports. Hooked twice, a call would wait for its own lock.
+bool is_ours(void* function) {
+    Dl_info found, own;
+    return dladdr(function, &found) && dladdr(hooks, &own) && found.dli_fbase == own.dli_fbase;
+}
+
 // Returns what the program should call in place of `hook.real`.
 void* wrap(Hook hook) {
     hook.handler = hook.name == "cuGetProcAddress" ? get_proc_address : find_handler(hook.name);
-    if (!hook.real || !hook.handler) return hook.real;
+    if (!hook.real || !hook.handler || is_ours(hook.real)) return hook.real;
     static std::mutex mutex;
     const std::lock_guard lock(mutex);
     for (size_t index = 0; index < kMaxHooks; ++index) {
         void* entry = reinterpret_cast<void*>(thunks[index]);
         if (!hooks[index]) hooks[index] = new Hook(hook);
         const Hook& known = *hooks[index];
-        if (hook.real == entry) return entry;
         if (known.real == hook.real && known.name == hook.name && known.is_per_thread == hook.is_per_thread)
             return entry;
     }

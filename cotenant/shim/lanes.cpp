@@ -66,6 +66,7 @@ void Lanes::create_half(CUdevice device, int64_t tier) {
     CHECKED(cuDevResourceGenerateDesc, &description, &rest, 1);
     CHECKED(cuGreenCtxCreate, &green, description, device, CU_GREEN_CTX_DEFAULT_STREAM);
     Half& half = halves_[tier];
+    half.num_sms = rest.sm.smCount;
     CHECKED(cuCtxFromGreenCtx, &half.context, green);
     half.lanes.resize(kLanesPerHalf);
     for (CUstream& lane : half.lanes) CHECKED(cuGreenCtxStreamCreate, &lane, green, CU_STREAM_NON_BLOCKING, 0);
@@ -102,7 +103,7 @@ int64_t Lanes::claim(int64_t expected_ns, bool is_unheld) {
     const int64_t at_least = radio_needs_more ? plan.unheld_tier : 0;
     // Twice the time, as holds and rests slow the work.
     const int64_t until_ns = now + 2 * (queued_ns_ + unmarked_ns_ + expected_ns) + kHostPauseNs;
-    const int64_t least = std::max(at_least, is_pinned ? plan.tiers.back() : 0);
+    const int64_t least = std::max(at_least, pinned_tier.load());
     const int64_t wanted = fit(std::max(least, needed(*table_, until_ns)));
     if (claim_->tier && ((claim_->at_least == at_least && wanted == tier_) || !drain(kMoveTimeoutNs))) return tier_;
     const int64_t tier = fit(claim_half(*table_, *claim_, fit(least), until_ns));

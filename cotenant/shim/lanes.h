@@ -31,10 +31,11 @@ public:
     // A stream of the claimed half that takes no work of the program's.
     CUstream capture_stream() { return half().capture; }
     int64_t tier() const { return tier_; }
+    unsigned num_sms() { return half().num_sms; }
     int64_t tier_changes() const { return tier_changes_; }
 
     // The rest needs no lock.
-    static inline std::atomic<bool> is_pinned{false};  // to the smallest half that the radio plans to leave
+    static inline std::atomic<int64_t> pinned_tier{0};  // no larger half is claimed
     bool is_open() const { return is_open_; }
     bool is_in_the_way() const;  // of the radio, so that the claim should end if its work has
     void program_used_a_stream() { is_stale_ = true; }
@@ -42,6 +43,7 @@ public:
 private:
     struct Half {
         CUcontext context;
+        unsigned num_sms;
         std::vector<CUstream> lanes;
         CUstream capture;
         CUevent joined;

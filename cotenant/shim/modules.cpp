@@ -11,14 +11,15 @@
 namespace cotenant {
 namespace {
 
-struct Gated {
+struct Adopted {
+    unsigned traits;
     std::set<std::string> names;
     std::vector<CUfunction> functions;
 };
 
 // Under the session's lock.
-std::map<CUmodule, Gated>& gated_modules() {
-    static auto& modules = *new std::map<CUmodule, Gated>;
+std::map<CUmodule, Adopted>& adopted_modules() {
+    static auto& modules = *new std::map<CUmodule, Adopted>;
     return modules;
 }
 
@@ -32,19 +33,23 @@ std::string_view cubin_at(const void* image) {
                             header.e_phoff + size_t(header.e_phnum) * header.e_phentsize)};
 }
 
-bool load_twin(CUmodule* module, std::string_view cubin) {
-    if (cubin.find(".nv_debug_ptx_txt") == cubin.npos) return false;
-    // The answer is a line with the gated kernels' names, then the cubin; or nothing.
-    const std::string answer = Link().ask('G', std::string(cubin)).body;
+// The answer is a line with the kernels' traits and names, then the cubin; or nothing.
+bool load_answer(CUmodule* module, const std::string& answer) {
     if (answer.empty()) return false;
     const size_t line_end = answer.find('\n');
     const std::string twin = answer.substr(line_end + 1);
     const Session::Access session;
     CHECKED(cuModuleLoadData, module, twin.data());
-    session->connect(*module);
-    std::istringstream names(answer.substr(0, line_end));
-    for (std::string name; names >> name;) gated_modules()[*module].names.insert(name);
+    Adopted& adopted = adopted_modules()[*module];
+    std::istringstream words(answer.substr(0, line_end));
+    words >> adopted.traits;
+    for (std::string name; words >> name;) adopted.names.insert(name);
+    if (adopted.traits & kGated) session->connect(*module);
     return true;
+}
+
+bool load_twin(CUmodule* module, std::string_view cubin) {
+    return cubin.find(".nv_debug_ptx_txt") != cubin.npos && load_answer(module, Link().ask('G', std::string(cubin)).body);
 }
 
 }  // namespace
@@ -61,20 +66,24 @@ bool load_gated_file(CUmodule* module, const char* path) {
     return !bytes.compare(0, SELFMAG, ELFMAG) && load_twin(module, bytes);
 }
 
+void load_stand_in(CUmodule* module, const char* request) {
+    if (!load_answer(module, Link().ask('L', request).body)) throw Error(std::string(request) + " could not be built");
+}
+
 void found_function(CUmodule module, CUfunction function, const char* name) {
     const Session::Access session;
-    const auto found = gated_modules().find(module);
-    if (found == gated_modules().end() || !found->second.names.count(name)) return;
+    const auto found = adopted_modules().find(module);
+    if (found == adopted_modules().end() || !found->second.names.count(name)) return;
     found->second.functions.push_back(function);
-    session->sites.adopt(function, name);
+    session->sites.adopt(function, name, found->second.traits);
 }
 
 void unloading(CUmodule module) {
     const Session::Access session;
-    if (const auto found = gated_modules().extract(module))
+    if (const auto found = adopted_modules().extract(module))
         for (const CUfunction function : found.mapped().functions) session->sites.forget(function);
     else
-        session->sites.forget_ungated();
+        session->sites.forget_unadopted();
 }
 
 }  // namespace cotenant

@@ -8,6 +8,9 @@ namespace cotenant {
 bool load_gated(CUmodule* module, const void* image);
 bool load_gated_file(CUmodule* module, const char* path);
 
+// Loads kernels of tenants/stand_ins.
+void load_stand_in(CUmodule* module, const char* request);
+
 void found_function(CUmodule module, CUfunction function, const char* name);
 void unloading(CUmodule module);
 

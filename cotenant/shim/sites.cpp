@@ -48,8 +48,8 @@ Sites::Sites(const std::string& mark_cubin, CUdeviceptr holds, int64_t num_sms) 
     CHECKED(cuStreamDestroy, stream);
 }
 
-Function* Sites::add(const std::string& name, bool is_gated) {
-    return &functions_.emplace_back(Function{&times_ns_[name], is_gated});
+Function* Sites::add(const std::string& name, unsigned traits) {
+    return &functions_.emplace_back(Function{&times_ns_[name], traits});
 }
 
 Function* Sites::kernel(CUfunction handle) {
@@ -59,23 +59,24 @@ Function* Sites::kernel(CUfunction handle) {
         if (REAL(cuFuncGetName)(&name, handle) && REAL(cuKernelGetName)(&name, CUkernel(handle))) name = nullptr;
         const std::unique_ptr<char, void (*)(void*)> readable(abi::__cxa_demangle(name, nullptr, nullptr, nullptr),
                                                               std::free);
-        function = add(readable && name[0] == '_' ? readable.get() : name ? name : "unnamed", false);
+        function = add(readable && name[0] == '_' ? readable.get() : name ? name : "unnamed", 0);
     }
     return function;
 }
 
 Function* Sites::copy(const std::string& name) {
     Function*& function = copy_functions_[name];
-    return function ? function : function = add(name, false);
+    if (!function) function = add(name, 0), function->is_kernel = false;
+    return function;
 }
 
-void Sites::adopt(CUfunction handle, const std::string& name) {
-    if (Function*& function = kernels_[handle]; !function || !function->is_gated) function = add(name, true);
+void Sites::adopt(CUfunction handle, const std::string& name, unsigned traits) {
+    if (Function*& function = kernels_[handle]; !function || !function->traits) function = add(name, traits);
 }
 
-void Sites::forget_ungated() {
+void Sites::forget_unadopted() {
     for (auto each = kernels_.begin(); each != kernels_.end();)
-        each = each->second->is_gated ? std::next(each) : kernels_.erase(each);
+        each = each->second->traits ? std::next(each) : kernels_.erase(each);
 }
 
 Site& Sites::find(const Launch& launch, uint64_t place, int64_t tier) {
@@ -108,12 +109,12 @@ bool Sites::is_too_long(const Site& site) const {
 }
 
 bool Sites::is_unheld(const Site& site) const {
-    if (site.launch.function->is_gated || !Plan::get().window_ns) return false;
+    if (site.launch.function->is(kGated) || !Plan::get().window_ns) return false;
     return is_too_long(site) || (!site.launch.stated_ns && !timed_like(site));
 }
 
 bool Sites::needs_gate(const Site& site, int64_t& since_gate_ns) const {
-    const bool is_exempt = site.launch.function->is_gated || !Plan::get().is_gated;
+    const bool is_exempt = site.launch.function->is(kGated) || !Plan::get().is_gated;
     since_gate_ns += duration_ns(site);
     const bool is_needed = !is_exempt && since_gate_ns > kGateSlackNs;
     if (is_exempt || is_needed) since_gate_ns = 0;
@@ -121,7 +122,7 @@ bool Sites::needs_gate(const Site& site, int64_t& since_gate_ns) const {
 }
 
 bool Sites::is_watched(const Site& site) const {
-    return !site.launch.function->is_gated && Plan::get().window_ns && duration_ns(site) > kWatchedNs;
+    return !site.launch.function->is(kGated) && Plan::get().window_ns && duration_ns(site) > kWatchedNs;
 }
 
 void Sites::mark(CUstream stream, const Site* ended, const Site* next, bool is_gate) const {
@@ -145,7 +146,7 @@ std::string Sites::report() {
     const auto settle = [&](Site* site) {
         if (!samples(*site)) return false;
         const Function& function = *site->launch.function;
-        const Cover cover = function.is_gated                             ? kInKernel
+        const Cover cover = function.is(kGated)                            ? kInKernel
                             : Plan::get().is_gated && !is_too_long(*site) ? kAtLaunch
                                                                           : kUngated;
         (*function.time_ns)[cover] += int64_t(std::exchange(site->uncounted, 0)) * duration_ns(*site);

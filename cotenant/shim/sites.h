@@ -13,10 +13,20 @@ enum Cover { kInKernel, kAtLaunch, kUngated };
 
 struct Site;
 
+// What is known of a kernel that came from the service (`Traits` in tenants/gating.py).
+enum Trait : unsigned {
+    kGated = 1,    // it has gates of its own
+    kChained = 2,  // it waits for the kernel before it, and so may be started early
+    kElastic = 4,  // it takes one block on each SM, however many there are
+};
+
 // A loaded kernel, or a kind of copy.
 struct Function {
+    bool is(Trait trait) const { return traits & trait; }
+
     std::array<int64_t, 3>* time_ns;  // by Cover, of all functions with its name
-    bool is_gated;
+    unsigned traits;
+    bool is_kernel = true;
     Site *timed = nullptr, *newer = nullptr;  // its last site with a timing, and one that may have one by now
 };
 
@@ -41,10 +51,10 @@ public:
 
     Function* kernel(CUfunction handle);
     Function* copy(const std::string& name);
-    void adopt(CUfunction handle, const std::string& name);  // one with gates of its own
+    void adopt(CUfunction handle, const std::string& name, unsigned traits);
     // After an unload, the driver may give a handle to another kernel.
     void forget(CUfunction handle) { kernels_.erase(handle); }
-    void forget_ungated();
+    void forget_unadopted();
 
     // `place` tells apart launches that look the same, such as the nodes of a graph.
     Site& find(const Launch& launch, uint64_t place, int64_t tier);
@@ -64,7 +74,7 @@ public:
     std::string report();
 
 private:
-    Function* add(const std::string& name, bool is_gated);
+    Function* add(const std::string& name, unsigned traits);
     const Site* timed_like(const Site& site) const;
     bool is_too_long(const Site& site) const;
 

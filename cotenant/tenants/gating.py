@@ -1,9 +1,10 @@
-"""The process that gates a command's modules. It is apart, so that parsing never holds up the supervisor."""
+"""The process that gates a command's modules, and builds the stand-ins. So neither holds up the supervisor."""
 
 import base64
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from enum import IntFlag
 from functools import cache
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from cotenant.controller.channel import Channel, serve
 from cotenant.errors import UnavailableError
 from cotenant.gpu.ptxas import Ptxas
 from cotenant.hbm_guard.twin import make_twin
+from cotenant.tenants import stand_ins
 
 # Where Triton and PyTorch keep their own, from the folder of a library of theirs that the program has loaded.
 _BESIDE = {
@@ -19,6 +21,14 @@ _BESIDE = {
 }
 
 _ptxas = cache(Ptxas)
+
+
+class Traits(IntFlag):
+    """``Trait`` in `shim/sites.h`."""
+
+    GATED = 1
+    CHAINED = 2
+    ELASTIC = 4
 
 
 def _programs(pid: int) -> list[str]:
@@ -55,9 +65,15 @@ def _is_recent(ptxas: Ptxas) -> bool:
 def _main(channel: Channel) -> None:
     while True:
         request = channel.wait()
-        cubin = base64.b64decode(request["cubin"])
-        twin = make_twin(cubin, _assemblers(request["pid"], cubin))
-        channel.send("twin", cubin=base64.b64encode(twin.cubin).decode(), gated=twin.gated, refused=twin.refused)
+        if request["type"] == "stand_in":
+            twin = stand_ins.build(request["request"], gated=request["is_gated"])
+            traits = Traits.ELASTIC | Traits.GATED * request["is_gated"]
+        else:
+            cubin = base64.b64decode(request["cubin"])
+            twin, traits = make_twin(cubin, _assemblers(request["pid"], cubin)), Traits.GATED
+        traits |= Traits.CHAINED * twin.is_chained
+        encoded = base64.b64encode(twin.cubin).decode()
+        channel.send("module", cubin=encoded, traits=int(traits), names=twin.gated, refused=twin.refused)
 
 
 if __name__ == "__main__":

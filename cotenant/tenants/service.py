@@ -4,7 +4,8 @@
 J      a process is about to launch                the timetable's files, and the cubin of the marks
 R      after J: its tier, and its kernels' times
 F      to it after J: launch nothing until told    whether it has drained
-G      a cubin with its PTX                        the gated kernels' names and the twin, or nothing
+G      a cubin with its PTX                        the gated kernels' traits and names, and the twin
+L      a stand-in's source and definitions         the same of that; either answer may be empty
 K      a process is about to signal another        once that has drained, whether it may
 T      tokens that a server has made, as JSON
 =====  ==========================================  ====================================================
@@ -122,7 +123,11 @@ class Service:
 
     def _handle(self, client: _Client, kind: bytes, body: bytes) -> None:
         if kind == b"G":
-            client.connection.sendall(_frame(kind, self._gate(client.pid, body)))
+            module = self._build("gate", pid=client.pid, cubin=base64.b64encode(body).decode())
+            client.connection.sendall(_frame(kind, module))
+        elif kind == b"L":
+            module = self._build("stand_in", request=body.decode(), is_gated=self._admission.terms.is_gated)
+            client.connection.sendall(_frame(kind, module))
         elif kind == b"J":
             with self._freezing:  # none joins while a signal is on its way
                 self._welcome(client)
@@ -145,20 +150,22 @@ class Service:
         client.connection.sendall(welcome[sent:])
         self._clients.append(client)
 
-    def _gate(self, pid: int, cubin: bytes) -> bytes:
+    def _build(self, kind: str, /, **fields: object) -> bytes:
         gater = self._gaters.get()
         try:
             gater = gater or Child("the rewriter", "cotenant.tenants.gating", None, (), os.sched_getaffinity(0))
-            twin = gater.ask("gate", pid=pid, cubin=base64.b64encode(cubin).decode())
+            module = gater.ask(kind, **fields)
         except CotenantError as error:  # the module keeps its launch gates
-            twin = {"gated": [], "refused": {"a module": str(error)}}
+            module = {"names": [], "refused": {"a module": str(error)}}
             if gater:
                 gater.close()
             gater = None
         finally:
             self._gaters.put(gater)
-        self.coverage.refused |= twin["refused"]
-        return " ".join(twin["gated"]).encode() + b"\n" + base64.b64decode(twin["cubin"]) if twin["gated"] else b""
+        self.coverage.refused |= module["refused"]
+        if not module["names"]:
+            return b""
+        return f"{module['traits']} {' '.join(module['names'])}\n".encode() + base64.b64decode(module["cubin"])
 
     def _let_signal(self, connection: socket.socket, target: int) -> None:
         """``target`` is a process, or else a group as ``kill`` names it."""

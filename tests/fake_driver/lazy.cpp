@@ -44,6 +44,7 @@ struct CUgraphNode_st {
     CUDA_MEMSET_NODE_PARAMS set;
     CUDA_MEMCPY3D copy;
     CUgraphNode original;
+    bool is_early;
 };
 struct CUgraph_st {
     std::deque<CUgraphNode_st> nodes;
@@ -104,10 +105,10 @@ void point(CUgraphNode_st& node) {
 }
 
 void set_kernel(CUgraphNode_st& node, const CUDA_KERNEL_NODE_PARAMS& kernel) {
-    const int count = kernel.func->name == "mark" ? 5 : 2;
+    const int count = kernel.func->name == "mark" ? 5 : kernel.func->name == "narrow_linear" ? 1 : 2;
     node.kernel = kernel;
     for (int i = 0; i < count; ++i)
-        node.values[i] = 0, memcpy(node.values + i, kernel.kernelParams[i], i + 1 < count ? 8 : 4);
+        node.values[i] = 0, memcpy(node.values + i, kernel.kernelParams[i], i + 1 < count || !i ? 8 : 4);
 }
 
 void execute(const CUgraphNode_st& node) {
@@ -121,6 +122,7 @@ void execute(const CUgraphNode_st& node) {
     if (name == "mark") mark((DeviceTiming*)v[0], (Timing*)v[1], (DeviceTiming*)v[2], (Table*)v[3], u32(v[4]));
     if (name == "step") *(u32*)v[0] = *(u32*)v[0] * 31 + u32(v[1]), clock_ns += v[1] % 8 * 3000;
     if (name == "mark_sms") std::fill_n((u32*)v[0], node.sms, 1), clock_ns += 10'000;
+    if (u32* log = (u32*)v[0]; name == "narrow_linear") log[++*log] = node.kernel.gridDimX, log[++*log] = node.is_early;
     if (u64* times = (u64*)v[0]; name == "spin") times[++*times] = clock_ns, times[++*times] = clock_ns += v[1];
 }
 
@@ -252,10 +254,12 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char* name) {
 }
 CUresult cuLibraryGetKernel(CUkernel* kernel, CUlibrary, const char* name) { return give(kernel, new CUfunc_st{name}); }
 CUresult cuKernelGetFunction(CUfunction* function, CUkernel kernel) { return give(function, kernel); }
+CUresult cuFuncSetAttribute(CUfunction, CUfunction_attribute, int) { return CUDA_SUCCESS; }
 CUresult cuFuncGetName(const char** name, CUfunction function) { return give(name, function->name.c_str()); }
 
-CUresult launch(CUfunction function, unsigned blocks, CUstream stream, void** values) {
+CUresult launch(CUfunction function, unsigned blocks, CUstream stream, void** values, bool is_early = false) {
     CUgraphNode_st node{CU_GRAPH_NODE_TYPE_KERNEL};
+    node.is_early = is_early;
     set_kernel(node, {function, blocks, 1, 1, 1, 1, 1, 0, values});
     return issue(stream, node);
 }
@@ -264,7 +268,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned, unsigned
     return launch(function, blocks, stream, values);
 }
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** values, void**) {
-    return launch(function, config->gridDimX, config->hStream, values);
+    return launch(function, config->gridDimX, config->hStream, values, config->numAttrs);
 }
 CUresult cuLaunchCooperativeKernel(CUfunction function, unsigned blocks, unsigned, unsigned, unsigned, unsigned,
                                    unsigned, unsigned, CUstream stream, void** values) {

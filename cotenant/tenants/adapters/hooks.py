@@ -5,11 +5,13 @@ TESTED_VERSION = "0.26.0"
 HOOKS = {
     "vllm.engine.arg_utils": ["EngineArgs.create_engine_config"],
     "vllm.v1.worker.worker_base": ["WorkerWrapperBase.init_device"],
-    "vllm.v1.worker.gpu_worker": ["request_memory"],
+    "vllm.v1.worker.gpu_worker": ["request_memory", "Worker.compile_or_warm_up_model", "Worker.get_model"],
     "vllm.v1.metrics.loggers": ["StatLoggerBase.record", "load_stat_logger_plugin_factories"],
     "vllm._custom_ops": ["cutlass_scaled_mm"],
 }
 """Attributes, by module."""
+
+FLASH_ATTENTION = "vllm.v1.attention.backends.flash_attn"
 
 STATS = ("num_generation_tokens", "time_to_first_tokens_iter", "inter_token_latencies_iter")
 """Fields of ``IterationStats``."""

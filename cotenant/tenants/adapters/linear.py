@@ -1,32 +1,42 @@
-"""A matrix product, and the ways to compute it: on our Triton kernels, or on the library's, in pieces."""
+"""A matrix product, and the ways to compute it: on our kernels, or on the library's, in pieces."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import struct
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache, lru_cache
-from typing import Any
+from functools import lru_cache
+from weakref import WeakValueDictionary
 
 import torch
 
-from . import pieces, shim
-from .tilings import Tiling
+from . import counters, driver, pieces, shim
+from .driver import card_sms, type_name
+from .tilings import BOX_ROWS, DTYPES, HALVES, SHARED_BYTES, STEP_BYTES, THREADS, Tiling, kernel_for, tilings
 
-K_MULTIPLE = 256
-_MAX_TILES, _MAX_STREAMS = 1024, 256
+ARGUMENTS = struct.Struct(f"<128s128s6Q9I{3 * HALVES}I60x")
+"""``Arguments`` in `stand_ins/linear.cu`."""
+EXTRA = [0, 1]
+
+constants: WeakValueDictionary[int, torch.Tensor] = WeakValueDictionary()
+"""Weights that no CUDA graph writes, by their address."""
+
+_MAX_ROW_BYTES = 1 << 24  # the kernel counts steps in 32 bits
 
 _cut = lru_cache(4096)(pieces.cut)
 
 
-@cache
 def num_sms() -> int:
     """Return those of the smallest half that the radio plans to leave."""
-    return int(torch.cuda.get_device_properties(0).multi_processor_count) - shim.peak_tier()
+    return card_sms() - shim.tiers()[-1]
 
 
 @dataclass(frozen=True)
 class Product:
-    """``y = (x @ w.T) * x_scale * w_scale + bias``. ``stock`` computes one with the library's kernel."""
+    """``y = (x @ w.T) * x_scale * w_scale + bias``. ``stock`` computes one with the library's kernel.
+
+    If ``w`` `is_constant`, ours starts to read it while the kernel before still runs.
+    """
 
     x: torch.Tensor
     w: torch.Tensor
@@ -35,18 +45,20 @@ class Product:
     bias: torch.Tensor | None = None
     x_scale: torch.Tensor | None = None
     w_scale: torch.Tensor | None = None
+    is_constant: bool = False
 
     @property
     def shape(self) -> pieces.Shape:
         return shape_of(self.x, self.w.shape[0])
 
     @property
-    def suits_triton(self) -> bool:
+    def suits_our_kernels(self) -> bool:
         tensors = [each for each in (self.x, self.w, self.y, self.bias) if each is not None]
         return (
-            self.x.element_size() <= 2
-            and self.x.shape[1] % K_MULTIPLE == 0
-            and self.w.shape[0] % 16 == 0
+            type_name(self.x) in DTYPES
+            and self.y.dtype in (torch.bfloat16, torch.float16)
+            and self.x.shape[1] * self.x.element_size() in range(16, _MAX_ROW_BYTES, 16)
+            and self.w.shape[0] % 8 == 0
             and all(each.is_contiguous() and each.data_ptr() % 16 == 0 for each in tensors)
         )
 
@@ -80,45 +92,36 @@ def shape_of(x: torch.Tensor, n: int) -> pieces.Shape:
     return pieces.Shape(x.shape[0], n, x.shape[1], "tf32" if is_tf32 else {1: "fp8", 2: "half", 4: "fp32"}[size])
 
 
-@cache
-def counters() -> torch.Tensor:
-    """Return the zeros with which split tiles find their last block: a row for each stream."""
-    return torch.zeros(_MAX_STREAMS, _MAX_TILES, dtype=torch.int32, device="cuda")
+@lru_cache(4096)
+def _table(shape: pieces.Shape, chosen: tuple[tuple[int, Tiling], ...]) -> tuple[tuple[int, int, int], ...]:
+    """Return the SMs and the tiling of each planned half. One that was not tuned gets the likeliest."""
+    halves = [card_sms() - tier for tier in shim.tiers()][-HALVES:]
+    rows = [(sms, *(dict(chosen).get(sms) or tilings(shape, sms)[0])) for sms in halves]
+    return tuple(rows + rows[-1:] * (HALVES - len(rows)))
 
 
-_stream_rows: dict[int, torch.Tensor] = {}
-
-
-def _stream_counters() -> torch.Tensor | None:
-    stream = torch.cuda.current_stream().cuda_stream
-    if stream not in _stream_rows and len(_stream_rows) < _MAX_STREAMS:
-        _stream_rows[stream] = counters()[len(_stream_rows)]
-    return _stream_rows.get(stream)
-
-
-def bind(tiling: Tiling, product: Product, *, only_compile: bool = False) -> Callable[[], object]:
-    """Return the launch of one of our kernels."""
-    from triton.tools.tensor_descriptor import TensorDescriptor
-
-    from . import kernels
-
-    shape, y = product.shape, product.y
-    rows, columns, depth = tiling.rows, tiling.columns, tiling.depth_bytes // product.x.element_size()
-    operands = (
-        TensorDescriptor.from_tensor(product.x, [rows, depth]),
-        TensorDescriptor.from_tensor(product.w, [columns, depth]),
+def launch(product: Product, chosen: Mapping[int, Tiling]) -> None:
+    """Run our kernel. It takes the tiling for the SMs that it finds itself on, so one graph suits every half."""
+    shape, x, w, y = product.shape, product.x, product.w, product.y
+    kernel, stream, row_bytes = kernel_for(shape), driver.stream(), shape.k * x.element_size()
+    table, zeros = _table(shape, tuple(chosen.items())), counters.of_stream()
+    if zeros is None:
+        table = tuple((sms, columns, 1) for sms, columns, _ in table)
+    split_columns = max(columns * (ways > 1) for _, columns, ways in table)
+    partials = torch.empty(2 * card_sms() * kernel.rows * split_columns, dtype=torch.float32, device=y.device)
+    tensors = (y, product.bias, product.x_scale, product.w_scale, partials, zeros)
+    argument = ARGUMENTS.pack(
+        driver.tensor_map(x.data_ptr(), shape.m, row_bytes, kernel.rows),
+        driver.tensor_map(w.data_ptr(), shape.n, row_bytes, BOX_ROWS),
+        *(0 if each is None else each.data_ptr() for each in tensors),
+        *(shape.m, shape.n, -(-row_bytes // STEP_BYTES)),
+        *(each is not None and each.numel() > 1 for each in (product.x_scale, product.w_scale)),
+        *(y.dtype == torch.float16, product.is_constant, *EXTRA),
+        *(value for row in table for value in row),
     )
-    steps = [int(each is not None and each.numel() > 1) for each in (product.x_scale, product.w_scale)]
-    common = (product.bias, product.x_scale, product.w_scale, *steps, shape.m, shape.n, shape.k)
-    kernel: Any = kernels.narrow_linear if tiling.is_narrow else kernels.wide_linear
-    blocks = tiling.tiles(shape)
-    if tiling.is_narrow:
-        row = _stream_counters()
-        splits = tiling.splits if row is not None and blocks <= _MAX_TILES else 1
-        blocks *= splits
-        partials = torch.empty(blocks * rows * columns if splits > 1 else 4, dtype=torch.float32, device=y.device)
-        arguments = [*operands, y, *common, partials, counters() if row is None else row, splits]
-    else:
-        arguments = [*operands, TensorDescriptor.from_tensor(y, [rows, columns]), *common]
-    options = {"grid": (blocks,), "warmup": only_compile, "num_stages": tiling.stages, "num_warps": tiling.warps}
-    return lambda: kernel.run(*arguments, rows, columns, depth, **options)
+    function = driver.load(kernel.defines(type_name(x)), kernel.name, SHARED_BYTES)
+    shim.expect(shape.duration_ns(num_sms()))
+    try:
+        driver.launch(function, THREADS, SHARED_BYTES, stream, argument)
+    finally:
+        shim.expect(0)

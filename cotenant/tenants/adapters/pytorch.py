@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
 
-from . import shim
-from .linear import Product, shape_of
+from . import driver, shim
+from .linear import Product, constants, num_sms, shape_of
 from .tuner import multiply
 
 _DTYPES = (torch.bfloat16, torch.float16, torch.float32)
@@ -45,6 +46,16 @@ def fits(out: torch.Tensor, x: torch.Tensor, b: torch.Tensor) -> bool:
     return bool(out.shape == (x.shape[0], b.shape[1]) and out.device == x.device and out.is_contiguous())
 
 
+@contextmanager
+def _sized_for_the_half() -> Iterator[None]:
+    handle = torch.cuda.current_blas_handle()
+    driver.size_cublas_for(handle, num_sms())
+    try:
+        yield
+    finally:
+        driver.size_cublas_for(handle, 0)
+
+
 def _adapt(key: str) -> None:
     mm_out, addmm_out = (torch.library.get_kernel(f"aten::{name}.out", key).call_boxed for name in ("mm", "addmm"))
 
@@ -64,11 +75,12 @@ def _adapt(key: str) -> None:
             return None
 
         def stock(part: Product) -> object:
-            if part.bias is None:
-                return mm_out(keys, part.x, part.w.t(), out=part.y)
-            return addmm_out(keys, part.bias, part.x, part.w.t(), out=part.y)
+            with _sized_for_the_half() if x.is_cuda else nullcontext():
+                if part.bias is None:
+                    return mm_out(keys, part.x, part.w.t(), out=part.y)
+                return addmm_out(keys, part.bias, part.x, part.w.t(), out=part.y)
 
-        multiply(Product(x, b.t(), out, stock, bias))
+        multiply(Product(x, b.t(), out, stock, bias, is_constant=b.data_ptr() in constants))
         return out
 
     def make(stock: Any) -> Callable[..., Any]:

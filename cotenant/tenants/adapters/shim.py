@@ -34,14 +34,15 @@ def is_loaded() -> bool:
     return hasattr(ctypes.CDLL(None), "cotenant_expect")
 
 
-def peak_tier() -> int:
-    """Return the most SMs that the radio plans to take."""
-    return _plan()[-1]
+@cache
+def tiers() -> list[int]:
+    """Return the SMs that the radio plans to take, in rising order."""
+    return _plan()[4:]
 
 
 @cache
-def _function(name: str) -> Callable[[int], None]:
-    return ctypes.CFUNCTYPE(None, ctypes.c_int64)((name, ctypes.CDLL(None)))
+def _function(name: str) -> Callable[[int], int]:
+    return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)((name, ctypes.CDLL(None)))
 
 
 def expect(duration_ns: int) -> None:
@@ -50,13 +51,14 @@ def expect(duration_ns: int) -> None:
 
 
 @contextmanager
-def pinned() -> Iterator[None]:
-    """Stay on the half that `peak_tier` leaves, so that timings can be compared."""
-    _function("cotenant_pin")(True)
+def pinned(tier: int) -> Iterator[Callable[[], bool]]:
+    """Stay on that tier's half, so that timings can be compared. Yields a test of whether the radio has let it."""
+    pin = _function("cotenant_pin")
+    pin(tier)
     try:
-        yield
+        yield lambda: pin(tier) == tier
     finally:
-        _function("cotenant_pin")(False)
+        pin(0)
 
 
 def send_tokens(figures: dict[str, object]) -> None:

@@ -1,39 +1,64 @@
-"""The builds of our linear kernels that are worth trying for a shape."""
+"""Our linear kernels (`stand_ins/linear.cu`), and the ways to share a product among a half's SMs."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from .pieces import Shape
 
-_SHARED_BYTES = 200 << 10
+DTYPES = ("bfloat16", "float16", "float8_e4m3fn")
+STEP_BYTES, BOX_ROWS, THREADS, SHARED_BYTES, HALVES = 128, 64, 288, 206_080, 4
+
+
+class Kernel(NamedTuple):
+    """A block has ``rows`` rows of the product, and a ``cluster`` of blocks shares its weights."""
+
+    name: str
+    rows: int
+    cluster: int
+
+    def defines(self, dtype: str) -> str:
+        return f"linear NAME={self.name} TYPE={dtype} ROWS={self.rows} CLUSTER={self.cluster}"
+
+
+KERNELS = NARROW, MEDIUM, WIDE = (
+    Kernel("narrow_linear", 64, 1),
+    Kernel("medium_linear", 128, 1),
+    Kernel("wide_linear", 128, 2),
+)
 
 
 class Tiling(NamedTuple):
-    """One build of a kernel of `kernels.py`. ``depth_bytes`` is a tile's extent along ``k``."""
+    """Tiles of ``columns``. Each that is left over from the whole waves is cut in ``ways`` parts at most."""
 
-    is_narrow: bool
-    rows: int
     columns: int
-    depth_bytes: int
-    stages: int
-    warps: int
-    splits: int = 1
-
-    def tiles(self, shape: Shape) -> int:
-        return -(-shape.m // self.rows) * -(-shape.n // self.columns)
+    ways: int
 
 
-def tilings(shape: Shape, num_sms: int) -> Iterator[Tiling]:
-    """On an H200, each of these is the best for some layer of Llama's."""
-    if shape.m <= 256:
-        rows = min(max(1 << (shape.m - 1).bit_length(), 16), 128)
-        for columns, depth_bytes, stages in ((64, 256, 6), (64, 128, 6), (64, 128, 3), (128, 256, 4)):
-            fitting = min(stages, _SHARED_BYTES // ((rows + columns) * depth_bytes))
-            build = Tiling(True, rows, columns, depth_bytes, fitting, 4)
-            most = min(4, shape.k // 1024, 4 * num_sms // build.tiles(shape))
-            yield from (build._replace(splits=splits) for splits in range(1, max(most, 1) + 1))
-    if shape.m > 128:
-        yield Tiling(False, 128, 128, 128, 3, 4)
-        yield Tiling(False, 128, 256, 128, 4, 8)
+def kernel_for(shape: Shape) -> Kernel:
+    return NARROW if shape.m <= 64 else MEDIUM if shape.m <= 128 else WIDE
+
+
+def _guess_ns(shape: Shape, num_sms: int, tiling: Tiling) -> tuple[float, int]:
+    """Return a rough time, and the number of blocks or clusters that share the left-over tiles."""
+    _, rows, cluster = kernel_for(shape)
+    workers, steps = num_sms // cluster, -(-shape.k * (1 if shape.precision == "fp8" else 2) // STEP_BYTES)
+    waves, left_over = divmod(-(-shape.m // (rows * cluster)) * -(-shape.n // tiling.columns), workers)
+    sharers = min(workers, left_over * min(tiling.ways, steps))
+    # A step is bound by the tensor cores, by what an SM can take in, or by HBM.
+    own_ns = max(rows * tiling.columns / 56, (rows + tiling.columns / cluster) * STEP_BYTES / 85)
+    hbm_ns = tiling.columns * STEP_BYTES / 4400 / -(-shape.m // (rows * cluster))
+    total_ns = waves * (steps * max(own_ns, workers * hbm_ns) + 500)
+    if left_over:
+        parts = -(-sharers // left_over)
+        total_ns += steps * left_over / sharers * max(own_ns, sharers * hbm_ns) + 500
+        total_ns += (parts > 1) * (1000 + parts * min(shape.m, rows) * tiling.columns / 15)
+    return total_ns, sharers
+
+
+def tilings(shape: Shape, num_sms: int) -> list[Tiling]:
+    """Return those that differ on this half, the likeliest first."""
+    widths = (256, 128) if kernel_for(shape).cluster > 1 else (256, 128, 64)
+    every = [Tiling(columns, ways) for columns in widths for ways in (8, 6, 4, 3, 2, 1)]
+    distinct = {(each.columns, _guess_ns(shape, num_sms, each)[1]): each for each in every}
+    return sorted(distinct.values(), key=lambda each: _guess_ns(shape, num_sms, each))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import importlib.util
 import json
 import os
 import statistics
@@ -12,14 +11,16 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
 from . import shim
-from .linear import Product, bind, counters, num_sms
+from .driver import card_sms, is_hopper, type_name
+from .linear import Product, launch, num_sms
 from .tilings import Tiling, tilings
 
 GOOD_ENOUGH = 0.97
@@ -28,8 +29,15 @@ GOOD_ENOUGH = 0.97
 _REPEATS = 3
 _ROTATED_BYTES = 160 << 20  # of weights, so that L2 never has them
 _MAX_COPIES = 16
-_TIMED_NS = 600_000  # at least, so that holds and the events' own cost even out
+_TIMED_NS = 3_000_000  # at least, so that holds and the events' own cost even out
 _MAX_ROWS = 4096  # more rows than this tune alike
+_MAX_TUNED_ROWS = 512  # with more, the tiling follows from the exact shape
+_CANDIDATES = 4
+
+
+class _Result(NamedTuple):
+    tiling: Tiling
+    is_used: bool
 
 
 def rotation(product: Product) -> list[Product]:
@@ -41,12 +49,12 @@ def rotation(product: Product) -> list[Product]:
 def time_us(launches: Sequence[Callable[[], object]], guess_ns: int) -> float:
     """Return the mean time of a launch. They run as a graph, so the host's share does not count."""
     launches[0]()
-    launches = list(launches) * -(-_TIMED_NS // (len(launches) * max(guess_ns, 10_000)))
+    launches = list(launches) * -(-_TIMED_NS // (len(launches) * max(guess_ns, 20_000)))
     graph = torch.cuda.CUDAGraph()
     graph.capture_begin(capture_error_mode="thread_local")
     try:
-        for launch in launches:
-            launch()
+        for each in launches:
+            each()
     finally:
         graph.capture_end()
     graph.replay(), graph.replay()  # the shim times these, step by step
@@ -67,7 +75,7 @@ def _key(product: Product) -> str:
         return -(-value // unit) * unit
 
     m, n, k, _ = product.shape
-    kinds = [str(each.dtype)[6:] for each in (product.x, product.y, product.bias) if each is not None]
+    kinds = [type_name(each) for each in (product.x, product.y, product.bias) if each is not None]
     return f"{coarse(min(max(m, 16), _MAX_ROWS), 0)}x{coarse(n, 4)}x{coarse(k, 4)} {' '.join(kinds)}"
 
 
@@ -81,21 +89,21 @@ class Tuner:
 
     def __init__(self) -> None:
         sources = [path.read_text() for path in sorted(Path(__file__).parent.glob("*.py"))]
-        versions = [torch.__version__, importlib.import_module("triton").__version__]
         # The window only matters roughly, and differs with every calibration.
-        setting = [torch.cuda.get_device_name(0), num_sms(), round(shim.window_ns(), -5), *versions, *sources]
+        setting = [torch.cuda.get_device_name(0), round(shim.window_ns(), -5), torch.__version__, *sources]
         digest = hashlib.sha256(json.dumps(setting).encode()).hexdigest()[:24]
         self._path = Path(os.environ["COTENANT_TUNING"]) / f"{digest}.jsonl"
         # A thread of its own, because torch.compile may have given the caller's a CUDA graph's private memory pool.
         self._thread, self._stream = ThreadPoolExecutor(1, "cotenant-tuner"), torch.cuda.Stream()
-        self._choices: dict[str, Tiling | None] = {}
+        self._choices: dict[str, dict[int, Tiling] | None] = {}
+        self._stored: dict[tuple[str, int], _Result] = {}
         for line in self._path.read_text().splitlines() if self._path.exists() else []:
             with suppress(ValueError, KeyError, TypeError):
                 entry = json.loads(line)
-                self._choices[entry["shape"]] = Tiling(*entry["tiling"]) if entry["is_used"] else None
+                self._stored[entry["shape"], entry["sms"]] = _Result(Tiling(*entry["tiling"]), bool(entry["is_used"]))
 
-    def choose(self, product: Product) -> Tiling | None:
-        """Return the tiling, or None for the library's kernel."""
+    def choose(self, product: Product) -> dict[int, Tiling] | None:
+        """Return the tuned tilings by a half's SMs, or None for the library's kernel."""
         key = _key(product)
         if key not in self._choices:
             if torch.cuda.is_current_stream_capturing():
@@ -103,49 +111,56 @@ class Tuner:
             torch.cuda.current_stream().synchronize()
             try:
                 self._choices[key] = self._thread.submit(self._tune, key, product).result()
-            except Exception as error:  # such as no room, or no C compiler: the program needs neither by itself
+            except Exception as error:  # such as no room, which the program does not need by itself
                 self._choices[key] = None
                 _warn(str(error).strip().partition("\n")[0][:200] or type(error).__name__)
         return self._choices[key]
 
-    def _tune(self, key: str, product: Product) -> Tiling | None:
-        with torch.inference_mode(), torch.cuda.stream(self._stream), shim.pinned():
+    def _tune(self, key: str, product: Product) -> dict[int, Tiling] | None:
+        """The smallest half decides whose kernel it is. A larger one is tuned if the radio leaves it free now."""
+        is_tuned, results = product.shape.m <= _MAX_TUNED_ROWS, {}
+        with torch.inference_mode(), torch.cuda.stream(self._stream):
             try:
-                return self._compare(key, product)
+                launch(product, {})  # so that a kernel that cannot be loaded is found out here
+                for tier in shim.tiers() if is_tuned else shim.tiers()[-1:]:
+                    sms = card_sms() - tier
+                    results[sms] = self._stored.get((key, sms)) or self._compare(key, product, tier)
             finally:
                 self._stream.synchronize()
-
-    def _compare(self, key: str, product: Product) -> Tiling | None:
-        from triton.runtime.errors import OutOfResources
-
-        counters()
-        candidates = list(tilings(product.shape, num_sms()))
-        builds = [bind(each, product, only_compile=True) for each in candidates if each.splits == 1]
-        with ThreadPoolExecutor(len(builds)) as threads:
-            list(threads.map(lambda build: build(), builds))
-        products, guess_ns, times_us = rotation(product), product.shape.duration_ns(num_sms()), {}
-        for tiling in candidates:
-            with suppress(OutOfResources):  # a card with less shared memory
-                times_us[tiling] = time_us([bind(tiling, each) for each in products], guess_ns)
-        if not times_us:
+        if (deciding := results[num_sms()]) and not deciding.is_used:
             return None
+        return {sms: result.tiling for sms, result in results.items() if result and is_tuned}
+
+    def _compare(self, key: str, product: Product, tier: int) -> _Result | None:
+        """Return None if the timings would be of another half."""
+        shape, sms, times_us = product.shape, card_sms() - tier, {}
+        products, guess_ns = rotation(product), shape.duration_ns(sms)
+        with shim.pinned(tier) as is_there:
+            for tiling in tilings(shape, sms)[: _CANDIDATES if shape.m <= _MAX_TUNED_ROWS else 1]:
+                launch(product, {sms: tiling})
+                if not is_there():
+                    return None
+                times_us[tiling] = time_us([partial(launch, each, {sms: tiling}) for each in products], guess_ns)
+                if not is_there():
+                    return None
+            has_rival = sms == num_sms() and product.stock_fits
+            stock_us = time_us([each.run_stock for each in products], guess_ns) if has_rival else None
         best = min(times_us, key=times_us.__getitem__)
-        stock_us = time_us([each.run_stock for each in products], guess_ns) if product.stock_fits else None
-        is_used = stock_us is None or stock_us / times_us[best] >= GOOD_ENOUGH
-        entry = {"shape": key, "sms": num_sms(), "tiling": best, "is_used": is_used}
+        result = _Result(best, stock_us is None or stock_us / times_us[best] >= GOOD_ENOUGH)
+        entry = {"shape": key, "sms": sms, **result._asdict(), "gated_us": times_us[best], "stock_us": stock_us}
         with suppress(OSError), self._path.open("a") as file:
-            file.write(json.dumps(entry | {"gated_us": times_us[best], "stock_us": stock_us}) + "\n")
-        return best if is_used else None
+            file.write(json.dumps(entry) + "\n")
+        return result
 
 
 @cache
 def _tuner() -> Tuner | None:
-    return Tuner() if importlib.util.find_spec("triton") else None
+    return Tuner() if is_hopper() else None
 
 
 def multiply(product: Product) -> None:
-    tuner = _tuner() if product.suits_triton else None
-    if tuner and (tiling := tuner.choose(product)):
-        bind(tiling, product)()
+    tuner = _tuner() if product.x.is_cuda and product.suits_our_kernels else None
+    if tuner and (chosen := tuner.choose(product)) is not None:
+        launch(product, chosen)
     else:
         product.run_stock()

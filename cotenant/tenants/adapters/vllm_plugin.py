@@ -1,4 +1,4 @@
-"""vLLM's general plugin. The shim does the confining; this refuses what it cannot confine, and adds FP8 linears."""
+"""vLLM's general plugin. The shim does the confining; this refuses what it cannot confine, and adds gated kernels."""
 
 from __future__ import annotations
 
@@ -8,11 +8,12 @@ import math
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from operator import attrgetter
 from typing import Any, NoReturn
 
 from . import shim
-from .hooks import HOOKS, TESTED_VERSION
+from .hooks import FLASH_ATTENTION, HOOKS, TESTED_VERSION
 
 _GIB = 2**30
 _PARALLEL = ("tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size")
@@ -64,7 +65,7 @@ def _check_memory(snapshot: Any, cache_config: Any, *_: Any, **__: Any) -> None:
 def _adapt_fp8() -> None:
     import torch
 
-    from .linear import Product
+    from .linear import Product, constants
     from .pytorch import fits, is_worth_it, override
     from .tuner import multiply
 
@@ -82,7 +83,7 @@ def _adapt_fp8() -> None:
             def run(part: Product) -> None:
                 stock(keys, part.y, part.x, part.w.t(), part.x_scale, part.w_scale, part.bias)
 
-            multiply(Product(x, b.t(), out, run, bias, x_scale, w_scale))
+            multiply(Product(x, b.t(), out, run, bias, x_scale, w_scale, b.data_ptr() in constants))
 
         return scaled_mm
 
@@ -94,13 +95,34 @@ def _is_plain(scale: Any, size: int) -> bool:
     return bool(scale.is_contiguous() and scale.numel() in (1, size) and scale.numel() == max(scale.shape, default=1))
 
 
+def _note_weights(worker: Any, *_: Any, **__: Any) -> None:
+    from .linear import constants
+
+    constants.update((each.data_ptr(), each) for each in worker.get_model().parameters())
+
+
+def _adapt_attention() -> None:
+    """Without these two, attention stays behind launch gates."""
+    if os.environ.get("VLLM_BATCH_INVARIANT", "0") != "0":
+        return
+    from .attention import instead_of_attention, instead_of_store
+
+    with suppress(ImportError, AttributeError):
+        backend: Any = importlib.import_module(FLASH_ATTENTION)
+        backend.flash_attn_varlen_func = instead_of_attention(backend.flash_attn_varlen_func)
+        backend.reshape_and_cache_flash = instead_of_store(backend.reshape_and_cache_flash)
+
+
 @functools.cache
 def _start_worker() -> None:
     if not shim.is_loaded():
         refuse("vLLM's worker runs without the shim, and would be unconfined: LD_PRELOAD must reach it")
-    _before(_need("vllm.v1.worker.gpu_worker"), "request_memory", _check_memory)
+    workers = _need("vllm.v1.worker.gpu_worker")
+    _before(workers, "request_memory", _check_memory)
     if shim.is_gated():
+        _before(workers.Worker, "compile_or_warm_up_model", _note_weights)
         _adapt_fp8()
+        _adapt_attention()
 
 
 def register() -> None:

@@ -142,6 +142,31 @@ def where(card):
         say({"told": card.num_sms, "used": sorted(counts)})
 
 
+def linears(card):
+    """Say how one launch of ours was made, and then three in a graph. Only the fake card's linear tells."""
+    from cotenant_adapters import driver
+    from cotenant_adapters.tilings import NARROW
+
+    log, function = card.zeros(1024), driver.load(NARROW.defines("bfloat16"), NARROW.name, 0)
+
+    def launch(stream):
+        driver.launch(function, 1, 0, int(stream), log.to_bytes(8, "little"))
+
+    def body(stream):
+        launch(stream), launch(stream)
+        call(cu.cuMemsetD32Async, log + 4000, 0, 1, stream)
+        launch(stream)
+
+    _, graph = card.capture(body)
+    while sys.stdin.readline():
+        for _ in range(5):
+            call(cu.cuMemsetD32Async, log, 0, 1, 0)
+            launch(0)
+            call(cu.cuGraphLaunch, graph, 0)
+            words = card.read(log, 9)
+        say(words[1:].reshape(-1, 2).tolist())
+
+
 def spins(card, duration_us):
     """Say when each of many launches ran, half of them in a graph."""
     times, stream = card.zeros(4096), card.stream()

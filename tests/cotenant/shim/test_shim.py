@@ -34,6 +34,16 @@ def test_every_way_of_launching_follows_the_tier(host):
     assert host.claim() == (0, 0)
 
 
+def test_our_linears_fill_the_half_and_start_early_within_a_graph(fake_host):
+    fake_host.start("linears", tiers=(8, 16))
+    for tier in (8, 16):
+        fake_host.set_floor(tier)
+        blocks = fake_host.num_sms - tier
+        assert fake_host.answer(ask=True) == [[blocks, is_early] for is_early in (0, 0, 1, 0)]
+    fake_host.finish()
+    assert "narrow_linear" in fake_host.service.coverage.times_ns["in_kernel"]
+
+
 def test_an_idle_program_gives_its_half_up(host):
     host.start("where", tiers=(8, 16))
     host.answer(ask=True)
@@ -141,14 +151,15 @@ def test_a_program_that_links_to_the_driver_is_confined_too(fake_host, lazy_driv
         #include <dlfcn.h>
         #include <cstdio>
         int main() {
-            unsigned marks[3][32] = {}, zero = 0;
+            unsigned marks[4][32] = {}, zero = 0;
             CUfunction kernel;
             cuModuleGetFunction(&kernel, nullptr, "mark_sms");
             void* library = dlopen("libcuda.so.1", RTLD_NOW);
             using Launch = decltype(&cuLaunchKernel);
             Launch ways[] = {cuLaunchKernel, Launch(dlsym(library, "cuLaunchKernel")),
-                             Launch(dlsym(RTLD_NEXT, "cuLaunchKernel"))};
-            for (int way = 0; way < 3; ++way) {
+                             Launch(dlsym(RTLD_NEXT, "cuLaunchKernel")),
+                             Launch(dlsym(dlopen(nullptr, RTLD_NOW), "cuLaunchKernel"))};
+            for (int way = 0; way < 4; ++way) {
                 unsigned *own = marks[way], count = 0;
                 void* values[] = {&own, &zero};
                 ways[way](kernel, 1, 1, 1, 1, 1, 1, 0, nullptr, values, nullptr);
@@ -162,7 +173,7 @@ def test_a_program_that_links_to_the_driver_is_confined_too(fake_host, lazy_driv
         ["g++", f"-I{cuda_headers()}", source, lazy_driver / "libcuda.so.1", "-ldl", "-o", program], check=True
     )
     fake_host.popen([program])
-    assert fake_host.finish() == [16, 16, 16]
+    assert fake_host.finish() == [16] * 4
 
 
 def test_every_call_that_orders_a_stream_is_hooked():
