@@ -9,19 +9,15 @@ import os
 import socket
 import sys
 import threading
-import time
-from collections import Counter
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from cotenant.cli.setup import require_gpu
 from cotenant.controller.door import Admission, Door
 from cotenant.controller.policy import Policy
-from cotenant.controller.slots import Length, Records
 from cotenant.modes import Mode
 from cotenant.report.statistics import Statistics
 from cotenant.storage import cache_dir
@@ -30,22 +26,10 @@ from cotenant.tenants.command import Command
 from cotenant.tenants.load import Load
 from cotenant.tenants.tokens import Tokens
 from experiments import llamas
-from experiments.sharing import Bench, open_bench
-
-Figures = dict[str, Any]
+from experiments.beside import Figures, beside
+from experiments.sharing import Bench, open_bench, switch_to
 
 ALONE_S = 8.0  # of rounds, where no slots are counted
-_RADIO_KEYS = (
-    "work_slots",
-    "misses",
-    "latency_us",
-    "gpu_time_us",
-    "tiers",
-    "tier_changes",
-    "held",
-    "squeezed",
-    "wrong",
-)
 # What vLLM's log says as each phase of its start begins.
 _PHASES = {
     "start": "",
@@ -89,7 +73,7 @@ class Server:
         threading.Thread(target=watch, daemon=True).start()
         self._load.warm_up()
         if self._ended.is_set():
-            raise RuntimeError(f"vLLM ended:\n{self._log.read_text()[-3000:]}")
+            raise RuntimeError(f"vLLM ended:\n{self._log.read_text(errors='replace')[-3000:]}")
 
     def phase(self) -> str:
         text = self._log.read_text(errors="replace")
@@ -112,50 +96,31 @@ class Server:
                 self._command.close()
 
 
-def beside(
-    bench: Bench, policy: Policy, work: Callable[[dict[str, Statistics]], Any], phase: Callable[[], str]
-) -> Figures:
-    """Run the radio for as long as ``work`` takes. Returns its result, and the radio's figures by ``phase``."""
-    phases: dict[str, Statistics] = {}
-    started, names = threading.Event(), [(0.0, "")]
-
-    def keep(records: Records, tally: Counter[str]) -> None:
-        if time.monotonic() - names[0][0] > 0.05:
-            names[0] = (time.monotonic(), phase())
-        phases.setdefault(names[0][1], Statistics(bench.deadline_us)).add(records, tally)
-        if len(records):
-            started.set()
-
-    with ThreadPoolExecutor(1) as thread:
-        working = thread.submit(lambda: started.wait(30) and work(phases))
-        outcome = bench.supervisor.run(policy, bench.model, Length(), keep, working.done)
-    radio = {name: {key: each.figures()[key] for key in _RADIO_KEYS} for name, each in phases.items()}
-    return {"result": working.result(), "radio": radio, "power": outcome.power, "failures": outcome.failures}
+def _policy(bench: Bench, **changes: Any) -> Policy:
+    return Policy(Mode.FULL, bench.deadline_us, **changes)
 
 
 @contextmanager
-def _shared(
-    setting: Setting, name: str, scenario: str, results: Figures, *, hold: bool = False, **options: float
-) -> Iterator[tuple[Callable[..., Figures], Server]]:
-    """Start and stop the server while the radio runs, and note what that does to it."""
+def _shared(setting: Setting, name: str, results: Figures, slice_us: float) -> Iterator[tuple[Bench, Server]]:
+    """Start a server on `bursty`'s terms, which cover the other scenarios too. It starts beside `typical`."""
     with ExitStack() as stack:
-        bench = stack.enter_context(open_bench(scenario, setting.work_slots))
-        policy = Policy(Mode.FULL, bench.deadline_us, always_hold=hold)
-        admission = bench.supervisor.admission(policy, bench.model)
+        bench = stack.enter_context(open_bench("bursty", setting.work_slots))
+        admission = bench.supervisor.admission(_policy(bench), bench.model)
+        bench = switch_to("typical", bench)
         stack.enter_context(closing(Door(admission)))
         server = stack.enter_context(closing(Server(setting, name, bench.supervisor.interrupt)))
         results["terms"] = asdict(admission.terms)
-        results["starting"] = beside(bench, policy, lambda _: server.start(admission, **options), server.phase)["radio"]
+        starting = beside(bench, _policy(bench), lambda _: server.start(admission, slice_us), server.phase)
+        results["starting"] = starting["radio"]
+        yield bench, server
 
-        def measure(**changes: Any) -> Figures:
-            def rounds(phases: dict[str, Statistics]) -> Figures:
-                return server.measure(lambda _: phases["run"].work_slots >= setting.work_slots)
 
-            run = beside(bench, replace(policy, **changes), rounds, lambda: "run")
-            return {**run.pop("result"), **run, "radio": run["radio"]["run"]}
+def _measure(bench: Bench, server: Server, **changes: Any) -> Figures:
+    def rounds(phases: dict[str, Statistics]) -> Figures:
+        return server.measure(lambda _: phases["run"].work_slots >= bench.work_slots)
 
-        yield measure, server
-        results["starting"] |= beside(bench, policy, lambda _: server.close(), lambda: "stop")["radio"]
+    run = beside(bench, _policy(bench, **changes), rounds, lambda: "run")
+    return {**run.pop("result"), **run, "radio": run["radio"]["run"]}
 
 
 def stock(setting: Setting, results: Figures) -> None:
@@ -164,33 +129,25 @@ def stock(setting: Setting, results: Figures) -> None:
         results["alone"] = server.measure(lambda tokens: tokens.seconds >= ALONE_S)
 
 
-def typical(setting: Setting, results: Figures) -> None:
-    with _shared(setting, "typical", "typical", results) as (measure, server):
+def shared(setting: Setting, results: Figures) -> None:
+    with _shared(setting, "shared", results, preload.SLICE_US) as (bench, server):
         results["no radio work"] = server.measure(lambda tokens: tokens.seconds >= ALONE_S)
-        results["full"] = measure()
-
-
-def memory(setting: Setting, results: Figures) -> None:
-    """As with ``hold: always``; then the same server with the sizer's own choice, and with the radio idle."""
-    with _shared(setting, "memory", "memory", results, hold=True) as (measure, server):
-        results["always holding"] = measure()
-        results["full"] = measure(always_hold=False)
-        results["no radio work"] = server.measure(lambda tokens: tokens.seconds >= ALONE_S)
-
-
-def bursty(setting: Setting, results: Figures) -> None:
-    with _shared(setting, "bursty", "bursty", results) as (measure, _):
-        results["full"] = measure()
-        results["static"] = measure(tier=results["terms"]["tiers"][-1])
+        results["typical"] = _measure(bench, server)
+        bench = switch_to("memory", bench)
+        results["memory"] = _measure(bench, server)
+        bench = switch_to("bursty", bench)
+        results["bursty"] = _measure(bench, server)
+        results["bursty, static"] = _measure(bench, server, tier=results["terms"]["tiers"][-1])
+        results["starting"] |= beside(bench, _policy(bench), lambda _: server.close(), lambda: "stop")["radio"]
 
 
 def slices(setting: Setting, results: Figures) -> None:
     """``bursty``, with graphs cut into pieces of one slot."""
-    with _shared(setting, "slices", "bursty", results, slice_us=500) as (measure, _):
-        results["full"] = measure()
+    with _shared(setting, "slices", results, 500) as (bench, server):
+        results["bursty"] = _measure(switch_to("bursty", bench), server)
 
 
-PARTS = {each.__name__: each for each in (stock, typical, memory, bursty, slices)}
+PARTS = {each.__name__: each for each in (stock, shared, slices)}
 
 
 def _add_retained(runs: Figures, alone: Figures) -> None:

@@ -50,6 +50,18 @@ class Bench:
         return statistics.figures() | parts | asdict(outcome)
 
 
+def _calibrated(supervisor: Supervisor, deadline_us: float, work_slots: int) -> Bench:
+    model = setup.calibrated_profile(supervisor, deadline_us).model(supervisor.kinds)
+    return Bench(supervisor, model, deadline_us, work_slots)
+
+
+def switch_to(scenario: str, bench: Bench) -> Bench:
+    """Give the same host another radio."""
+    job = setup.read_job(scenario)
+    bench.supervisor.prepare(job.workload)
+    return _calibrated(bench.supervisor, job.scenario.deadline_us, bench.work_slots)
+
+
 @contextmanager
 def open_bench(scenario: str, work_slots: int) -> Iterator[Bench]:
     job = setup.read_job(scenario)
@@ -57,8 +69,7 @@ def open_bench(scenario: str, work_slots: int) -> Iterator[Bench]:
         setup.interruptible() as interrupt,
         Supervisor(setup.require_gpu("this experiment"), job.workload, interrupt) as supervisor,
     ):
-        model = setup.calibrated_profile(supervisor, job.scenario.deadline_us).model(supervisor.kinds)
-        yield Bench(supervisor, model, job.scenario.deadline_us, work_slots)
+        yield _calibrated(supervisor, job.scenario.deadline_us, work_slots)
 
 
 def memory(work_slots: int) -> Figures:

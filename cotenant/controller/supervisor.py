@@ -80,15 +80,21 @@ class Supervisor:
         self.gpu = gpu
         self.interrupt = interrupt or threading.Event()
         self.on_listening: Callable[[], None] = lambda: None
-        core, self._cores = split_cores()
+        self._core, self._cores = split_cores()
         with ExitStack() as stack:
             stack.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
             os.sched_setaffinity(0, self._cores)
             self._mps = stack.enter_context(closing(Mps(gpu.uuid)))
             self._files = stack.enter_context(closing(TimetableFiles.create()))
-            self._radio = stack.enter_context(self._child("the radio", "cotenant.controller.radio", self._mps))
-            ready = self._radio.ask("start", workload=asdict(workload), files=asdict(self._files), core=core)
+            self._prepared = stack.enter_context(ExitStack())
+            self.prepare(workload)
             self._owned = stack.pop_all()
+
+    def prepare(self, workload: WorkloadSpec) -> None:
+        """Replace the radio, between runs. Co-tenants that are idle may stay."""
+        self._prepared.close()
+        self._radio = self._prepared.enter_context(self._child("the radio", "cotenant.controller.radio", self._mps))
+        ready = self._radio.ask("start", workload=asdict(workload), files=asdict(self._files), core=self._core)
         self.tiers: list[int] = ready["tiers"]
         self.kinds = [Kind(**kind) for kind in ready["kinds"]]
         self.build: str = ready["build"]

@@ -2,13 +2,15 @@
 #pragma once
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <cstdint>
 #include <vector>
 
 namespace cotenant {
 
-constexpr double kSmExponent = 1.0 / 3;
+inline double speed(double share) {
+    constexpr double kComputeShare = 0.3, kSaturatingShare = 0.6;
+    return share / (kComputeShare + (1 - kComputeShare) * std::max(share, kSaturatingShare));
+}
 
 struct Curve {
     std::vector<std::array<double, 3>> terms;  // for each kind: set-up, SM-parallel, SM-insensitive
@@ -49,7 +51,7 @@ struct Sizer {
             for (const bool hold : holds) {
                 const double excess = std::max(0.0, tail_us(counts, {tier, hold}) - deadline_us);
                 const double stopped = hold ? std::min(1.0, critical.median_us(counts, tier) / slot_us) : 0;
-                const double kept = std::pow(1 - double(tier) / total_sms, kSmExponent) * (1 - stopped);
+                const double kept = speed(1 - double(tier) / total_sms) * (1 - stopped);
                 if (!best.tier || excess < best_excess || (excess == best_excess && kept > best_kept))
                     best = {tier, hold}, best_excess = excess, best_kept = kept;
             }

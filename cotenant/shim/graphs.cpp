@@ -145,8 +145,14 @@ Graph::Step Graph::read_kernel(Sites& sites, CUgraphNode node, bool is_programma
         const Function* before = setting.before;
         const bool is_early = before && before->is_kernel && (is_chained || (is_programmatic && !before->is(kChained)));
         const CUlaunchConfig config{launch.function->is(kElastic) ? setting.num_sms : kernel.gridDimX,
-                                    kernel.gridDimY, kernel.gridDimZ, kernel.blockDimX, kernel.blockDimY,
-                                    kernel.blockDimZ, kernel.sharedMemBytes, stream, attributes.data(),
+                                    kernel.gridDimY,
+                                    kernel.gridDimZ,
+                                    kernel.blockDimX,
+                                    kernel.blockDimY,
+                                    kernel.blockDimZ,
+                                    kernel.sharedMemBytes,
+                                    stream,
+                                    attributes.data(),
                                     unsigned(attributes.size()) - !is_early};
         return REAL(cuLaunchKernelEx)(&config, function, kernel.kernelParams,
                                       kernel.kernelParams ? nullptr : kernel.extra);

@@ -99,7 +99,8 @@ int64_t Lanes::claim(int64_t expected_ns, bool is_unheld) {
     if (!unmarked_ns_) limit_queue();
     const int64_t now = monotonic_ns();
     if (is_unheld) unheld_until_ns_ = now + kUnheldStayNs;
-    const bool radio_needs_more = plan.unheld_tier > plan.tiers.front() && now < unheld_until_ns_;
+    const bool is_staying = pinned_tier ? is_unheld : now < unheld_until_ns_;
+    const bool radio_needs_more = plan.unheld_tier > plan.tiers.front() && is_staying;
     const int64_t at_least = radio_needs_more ? plan.unheld_tier : 0;
     // Twice the time, as holds and rests slow the work.
     const int64_t until_ns = now + 2 * (queued_ns_ + unmarked_ns_ + expected_ns) + kHostPauseNs;

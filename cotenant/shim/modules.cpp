@@ -49,7 +49,8 @@ bool load_answer(CUmodule* module, const std::string& answer) {
 }
 
 bool load_twin(CUmodule* module, std::string_view cubin) {
-    return cubin.find(".nv_debug_ptx_txt") != cubin.npos && load_answer(module, Link().ask('G', std::string(cubin)).body);
+    return cubin.find(".nv_debug_ptx_txt") != cubin.npos &&
+           load_answer(module, Link().ask('G', std::string(cubin)).body);
 }
 
 }  // namespace
@@ -82,8 +83,7 @@ void unloading(CUmodule module) {
     const Session::Access session;
     if (const auto found = adopted_modules().extract(module))
         for (const CUfunction function : found.mapped().functions) session->sites.forget(function);
-    else
-        session->sites.forget_unadopted();
+    else session->sites.forget_unadopted();
 }
 
 }  // namespace cotenant

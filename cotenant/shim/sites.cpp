@@ -146,7 +146,7 @@ std::string Sites::report() {
     const auto settle = [&](Site* site) {
         if (!samples(*site)) return false;
         const Function& function = *site->launch.function;
-        const Cover cover = function.is(kGated)                            ? kInKernel
+        const Cover cover = function.is(kGated)                           ? kInKernel
                             : Plan::get().is_gated && !is_too_long(*site) ? kAtLaunch
                                                                           : kUngated;
         (*function.time_ns)[cover] += int64_t(std::exchange(site->uncounted, 0)) * duration_ns(*site);

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -10,8 +9,12 @@ from typing import NamedTuple
 from cotenant import _native
 from cotenant.sizer.model import Curve
 
-SM_EXPONENT = 1 / 3
-"""Inference is bound by HBM, and loses little with its SMs: 58% of them keep 83% of its speed or more."""
+_COMPUTE_SHARE, _SATURATING_SHARE = 0.3, 0.6
+
+
+def speed(share: float) -> float:
+    """Return inference's speed on a share of the SMs. Prefill needs all of them, and decoding enough to fill HBM."""
+    return share / (_COMPUTE_SHARE + (1 - _COMPUTE_SHARE) * max(share, _SATURATING_SHARE))
 
 
 class Choice(NamedTuple):
@@ -23,8 +26,8 @@ class Choice(NamedTuple):
 class Sizer:
     """Of the choices that meet the deadline, takes the one that leaves the co-tenant the most.
 
-    The co-tenant's throughput is taken to be its share of the SMs to the power of `SM_EXPONENT`, times
-    the share of the slot for which it is not held. When no choice meets the deadline, the quickest is taken.
+    The co-tenant's throughput is taken to be the `speed` of its share of the SMs, times the
+    share of the slot for which it is not held. When no choice meets the deadline, the quickest is taken.
 
     Attributes
     ----------
@@ -52,7 +55,7 @@ class Sizer:
     def _kept(self, counts: Sequence[int], choice: Choice) -> float:
         is_held = choice.hold and any(counts)
         stopped = min(1.0, self.critical.median_us(counts, choice.tier) / self.slot_us) if is_held else 0
-        return math.pow(1 - choice.tier / self.total_sms, SM_EXPONENT) * (1 - stopped)
+        return speed(1 - choice.tier / self.total_sms) * (1 - stopped)
 
     def choose(self, counts: Sequence[int]) -> Choice:
         choices = (Choice(tier, hold) for tier in self.tiers for hold in self.holds)

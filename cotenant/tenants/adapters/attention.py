@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from . import counters, driver
+from . import counters, driver, linear
 
-DECODING, STORING = struct.Struct("<3Q4I7Q4If4x"), struct.Struct("<3Q4I3Q3I4x")
+DECODING, STORING = struct.Struct("<3Q4I7Q5If"), struct.Struct("<3Q4I3Q3I4x")
 
 _WARPS, _TILE_TOKENS, _MAX_GROUP, _MAX_BATCH, _WIDTHS = 8, 16, 8, 1024, (64, 128)
 _MAX_STRIDE = 2**31
@@ -84,10 +84,14 @@ class Decoding(NamedTuple):
         _, _, heads, width = self.keys.shape
         partials = self.out.new_empty(2 * _WARPS * driver.card_sms(), width + 16, 8, dtype=torch.float32)
         tensors = (self.queries, self.out, self.starts, self.lengths, self.table, partials, zeros)
+        # vLLM writes lengths, pages and earlier tokens before a layer's first linear.
+        is_settled = driver.stream() in linear.fenced
+        linear.fenced.discard(driver.stream())
         argument = DECODING.pack(
             *_cache(self.keys, self.values),
             *(each.data_ptr() for each in tensors),
             *(len(self.starts) - 1, self.queries.shape[1] // heads, 2 * self.queries.stride(0), self.table.stride(0)),
+            is_settled,
             self.scale * math.log2(math.e),
         )
         _launch("decode_attention", self.keys, shared_bytes(width), argument)

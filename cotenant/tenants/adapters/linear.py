@@ -14,12 +14,15 @@ from . import counters, driver, pieces, shim
 from .driver import card_sms, type_name
 from .tilings import BOX_ROWS, DTYPES, HALVES, SHARED_BYTES, STEP_BYTES, THREADS, Tiling, kernel_for, tilings
 
-ARGUMENTS = struct.Struct(f"<128s128s6Q9I{3 * HALVES}I60x")
+ARGUMENTS = struct.Struct(f"<128s128s6Q7I{3 * HALVES}I4x")
 """``Arguments`` in `stand_ins/linear.cu`."""
-EXTRA = [0, 1]
 
 constants: WeakValueDictionary[int, torch.Tensor] = WeakValueDictionary()
 """Weights that no CUDA graph writes, by their address."""
+
+fenced: set[int] = set()
+"""Streams that have had a linear of ours since `attention` last took them out. It fills every SM's shared memory, so
+a later kernel that needs as much starts only once all that came before the linear has ended."""
 
 _MAX_ROW_BYTES = 1 << 24  # the kernel counts steps in 32 bits
 
@@ -116,9 +119,10 @@ def launch(product: Product, chosen: Mapping[int, Tiling]) -> None:
         *(0 if each is None else each.data_ptr() for each in tensors),
         *(shape.m, shape.n, -(-row_bytes // STEP_BYTES)),
         *(each is not None and each.numel() > 1 for each in (product.x_scale, product.w_scale)),
-        *(y.dtype == torch.float16, product.is_constant, *EXTRA),
+        *(y.dtype == torch.float16, product.is_constant),
         *(value for row in table for value in row),
     )
+    fenced.add(stream)
     function = driver.load(kernel.defines(type_name(x)), kernel.name, SHARED_BYTES)
     shim.expect(shape.duration_ns(num_sms()))
     try:

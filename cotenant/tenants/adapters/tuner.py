@@ -21,6 +21,7 @@ import torch
 from . import shim
 from .driver import card_sms, is_hopper, type_name
 from .linear import Product, launch, num_sms
+from .pieces import Shape
 from .tilings import Tiling, tilings
 
 GOOD_ENOUGH = 0.97
@@ -32,12 +33,16 @@ _MAX_COPIES = 16
 _TIMED_NS = 3_000_000  # at least, so that holds and the events' own cost even out
 _MAX_ROWS = 4096  # more rows than this tune alike
 _MAX_TUNED_ROWS = 512  # with more, the tiling follows from the exact shape
-_CANDIDATES = 4
+_CANDIDATES = 5
 
 
 class _Result(NamedTuple):
     tiling: Tiling
     is_used: bool
+
+
+def candidates(shape: Shape, sms: int) -> list[Tiling]:
+    return tilings(shape, sms)[: _CANDIDATES if shape.m <= _MAX_TUNED_ROWS else 1]
 
 
 def rotation(product: Product) -> list[Product]:
@@ -136,7 +141,7 @@ class Tuner:
         shape, sms, times_us = product.shape, card_sms() - tier, {}
         products, guess_ns = rotation(product), shape.duration_ns(sms)
         with shim.pinned(tier) as is_there:
-            for tiling in tilings(shape, sms)[: _CANDIDATES if shape.m <= _MAX_TUNED_ROWS else 1]:
+            for tiling in candidates(shape, sms):
                 launch(product, {sms: tiling})
                 if not is_there():
                     return None

@@ -1,7 +1,8 @@
 // Attention for one new token of each sequence, over a paged cache of TYPE whose heads are WIDTH wide.
 //
-// A tile is 16 tokens of one of the cache's heads. All tiles are numbered through, and every warp streams an equal run
-// of them, however the lengths differ. The queries that share a head are the 8 columns of its products.
+// A team of warps takes neighbouring heads of the cache, one each, because HBM is quickest on whole pages. A tile is 16
+// tokens of a team's heads. All tiles are numbered through, and every team streams an equal run of them, however the
+// lengths differ. The queries that share a head are the 8 columns of its products.
 #include "cotenant/tenants/stand_ins/common.cuh"
 
 constexpr u32 kWarps = 8, kStages = 3, kTokens = 16, kMaxBatch = 1024;
@@ -23,7 +24,11 @@ struct Decoding {
     float4* partials;
     u32* counters;
     u32 batch, group, query_stride, table_stride;
-    float scale;  // for powers of 2
+    u32 is_settled;  // no kernel that may still be running writes more than the queries and the newest tokens
+    float scale;     // for powers of 2
+
+    __device__ u32 team_size() const { return min(cache.heads & -cache.heads, kWarps); }
+    __device__ u32 teams_per_token() const { return cache.heads / team_size(); }
 };
 
 struct Shared {
@@ -57,15 +62,16 @@ __device__ inline u32 chunk_at(u32 row, u32 chunk) { return row * kRowBytes + (c
 template <bool kTransposes>
 __device__ inline void multiply(float (&sums)[4], u32 address, u32 b0, u32 b1) {
     u32 a[4];
-#define LOAD(how)                                                            \
+#define LOAD(how)                                                                          \
     asm volatile("ldmatrix.sync.aligned.m8n8.x4" how ".shared.b16 {%0, %1, %2, %3}, [%4];" \
-                 : "=r"(a[0]), "=r"(a[1]), "=r"(a[2]), "=r"(a[3])            \
-                 : "r"(address)                                              \
+                 : "=r"(a[0]), "=r"(a[1]), "=r"(a[2]), "=r"(a[3])                          \
+                 : "r"(address)                                                            \
                  : "memory")
-#define MULTIPLY(types)                                                                                             \
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." types ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "        \
-        "{%0, %1, %2, %3};"                                                                                         \
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                                                \
+#define MULTIPLY(types)                                              \
+    asm("mma.sync.aligned.m16n8k16.row.col.f32." types               \
+        ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "        \
+        "{%0, %1, %2, %3};"                                          \
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) \
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
     if constexpr (kTransposes) LOAD(".trans");
     else LOAD("");
@@ -74,14 +80,14 @@ __device__ inline void multiply(float (&sums)[4], u32 address, u32 b0, u32 b1) {
 }
 
 class Warp {
-    // Where a tile lies. `first` and `count` are of the tiles of its sequence and head.
+    // Where a tile lies. `first` and `count` are of the tiles of its sequence and heads.
     struct Place {
         u32 sequence, head, first, count;
     };
 
     const Decoding& a;
     const Shared& shared;
-    const u32 lane = threadIdx.x % 32, ring, worker, run, begin, end;
+    const u32 lane = threadIdx.x % 32, ring, member, worker, run, begin, end;
     u32 fetched = 0;
     u64 own_offset = 0;  // each lane looks up one of the next 32 tiles
     u32 own_tokens = 0;
@@ -94,10 +100,11 @@ class Warp {
             else high = middle;
         }
         const u32 count = (shared.lengths[low] + kTokens - 1) / kTokens;
-        const u32 first = shared.ends[low] - count * a.cache.heads, head = (tile - first) / count;
-        return {low, head, first + head * count, count};
+        const u32 first = shared.ends[low] - count * a.teams_per_token(), team = (tile - first) / count;
+        return {low, team * a.team_size() + member, first + team * count, count};
     }
 
+    template <bool kIsEarly>
     __device__ void fetch_next() {
         const Cache& cache = a.cache;
         if (const u32 tile = begin + fetched + lane; fetched % 32 == 0 && tile < end) {
@@ -109,17 +116,20 @@ class Warp {
             own_tokens = shared.lengths[place.sequence] - token;
         }
         const u64 offset = __shfl_sync(~0u, own_offset, fetched % 32) + lane % kChunks * 16;
-        const u32 tokens = __shfl_sync(~0u, own_tokens, fetched % 32), stage = ring + fetched % kStages * 2 * kHalfBytes;
+        const u32 tokens = __shfl_sync(~0u, own_tokens, fetched % 32),
+                  stage = ring + fetched % kStages * 2 * kHalfBytes;
+        // The newest token is in the last tile. The one before may be a shared prefix that is only now completed.
+        if (kIsEarly && tokens <= 2 * kTokens) wait_for_the_last_kernel();
         if (begin + fetched++ < end)
 #pragma unroll
             for (u32 first = 0; first < kTokens; first += 32 / kChunks) {
                 const u32 row = first + lane / kChunks;
 #pragma unroll
                 for (u32 half = 0; half < 2; ++half)  // rows past the end become zeros
-                    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(
+                    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(
                                      stage + half * kHalfBytes + chunk_at(row, lane % kChunks)),
                                  "l"((half ? cache.values : cache.keys) + offset + row * cache.token_stride),
-                                 "r"(row < tokens ? 16 : 0)
+                                 "r"(row < tokens ? 16 : 0), "l"(kEvictFirst)
                                  : "memory");
             }
         asm volatile("cp.async.commit_group;" ::: "memory");
@@ -159,7 +169,8 @@ class Warp {
         if (first == last) return true;
         // Only the first and the last place of a run can be shared.
         const auto part = [&](u32 sharer) {
-            return a.partials + (2 * sharer + (sharer * run < place.first)) * (kSteps + 1) * 32 + lane;
+            const u32 number = (2 * sharer + (sharer * run < place.first)) * a.team_size() + member;
+            return a.partials + number * (kSteps + 1) * 32 + lane;
         };
         const bool has_queries = lane % 4 * 2 < a.group;
         if (has_queries) {
@@ -170,7 +181,7 @@ class Warp {
                 __stcg(part(worker) + 32 * (step + 1), {own[0], own[1], own[2], own[3]});
             }
         }
-        if (!is_last_of(last - first + 1, a.counters + first)) return false;
+        if (!is_last_of(last - first + 1, a.counters + first * a.team_size() + member)) return false;
         sums = {{}, {minus_infinity(), minus_infinity()}, {}};
         constexpr u32 kAtOnce = 2;
 #pragma unroll 1
@@ -219,19 +230,22 @@ public:
         : a(a),
           shared(shared),
           ring(u32(__cvta_generic_to_shared(shared.tiles[warp]))),
-          worker(warp * gridDim.x + blockIdx.x),
+          member(warp % a.team_size()),
+          worker(warp / a.team_size() * gridDim.x + blockIdx.x),
           run(run),
           begin(min(worker * run, tiles)),
           end(min(begin + run, tiles)) {}
 
     __device__ void attend() {
 #pragma unroll 1
-        while (fetched + 1 < kStages) fetch_next();
+        while (fetched < kStages) fetch_next<true>();
+        wait_for_the_last_kernel();
 #pragma unroll 1
         for (u32 tile = begin; tile < end;) {
             const Place place = find(tile);
-            const u32* row = reinterpret_cast<const u32*>(a.queries + u64(shared.starts[place.sequence]) * a.query_stride) +
-                             (place.head * a.group + lane / 4) * (WIDTH / 2) + lane % 4;
+            const u32* row =
+                reinterpret_cast<const u32*>(a.queries + u64(shared.starts[place.sequence]) * a.query_stride) +
+                (place.head * a.group + lane / 4) * (WIDTH / 2) + lane % 4;
             u32 query[kSteps][2];
 #pragma unroll
             for (u32 i = 0; i < 2 * kSteps; ++i) query[i / 2][i % 2] = lane / 4 < a.group ? row[4 * i] : 0;
@@ -239,12 +253,12 @@ public:
             const u32 length = shared.lengths[place.sequence];
 #pragma unroll 1
             for (; tile < min(end, place.first + place.count); ++tile) {
-                fetch_next();
                 asm volatile("cp.async.wait_group %0;" ::"n"(kStages - 1) : "memory");
                 __syncwarp();
                 add_tile(sums, query, ring + (tile - begin) % kStages * 2 * kHalfBytes,
                          length - (tile - place.first) * kTokens);
                 __syncwarp();
+                fetch_next<false>();
             }
 #pragma unroll
             for (float& weight : sums.weight)
@@ -270,7 +284,7 @@ __device__ inline void count_tiles(const Decoding& a, Shared& shared) {
         most = max(most, __reduce_max_sync(~0u, tiles));
         for (u32 back = 1; back < 32; back *= 2)
             if (const u32 other = __shfl_up_sync(~0u, tiles, back); threadIdx.x >= back) tiles += other;
-        shared.ends[i] = (before + tiles) * a.cache.heads;
+        shared.ends[i] = (before + tiles) * a.teams_per_token();
         before += __shfl_sync(~0u, tiles, 31);
     }
     if (threadIdx.x == 0) shared.most_tiles = most;
@@ -281,10 +295,10 @@ extern "C" __global__ void __maxnreg__(168) decode_attention(const __grid_consta
     extern __shared__ __align__(128) u8 memory[];
     Shared& shared = *reinterpret_cast<Shared*>(memory);
     let_the_next_kernel_start();
-    wait_for_the_last_kernel();
+    if (!a.is_settled) wait_for_the_last_kernel();
     count_tiles(a, shared);
     // Merging a part takes about as long as reading a tile, so a sequence is cut no finer than the root of its tiles.
-    const u32 tiles = shared.ends[a.batch - 1], workers = kWarps * gridDim.x;
+    const u32 tiles = shared.ends[a.batch - 1], workers = kWarps / a.team_size() * gridDim.x;
     const u32 run = max((tiles + workers - 1) / workers, u32(sqrtf(shared.most_tiles)) + 1);
     Warp(a, shared, __shfl_sync(~0u, threadIdx.x / 32, 0), run, tiles).attend();
 }
@@ -308,7 +322,8 @@ extern "C" __global__ void __launch_bounds__(32 * kWarps) store_in_pages(const _
         long long slots[kAtOnce];
 #pragma unroll
         for (u32 n = 0; n < kAtOnce; ++n) {
-            const u32 index = min(first + n * threads, chunks - 1), token = index / per_token, byte = index % per_token * 16;
+            const u32 index = min(first + n * threads, chunks - 1), token = index / per_token,
+                      byte = index % per_token * 16;
             slots[n] = __ldcg(a.slots + token);
             keys[n] = __ldcg(reinterpret_cast<const uint4*>(a.key + u64(token) * a.key_stride + byte));
             values[n] = __ldcg(reinterpret_cast<const uint4*>(a.value + u64(token) * a.value_stride + byte));
@@ -317,8 +332,9 @@ extern "C" __global__ void __launch_bounds__(32 * kWarps) store_in_pages(const _
         for (u32 n = 0; n < kAtOnce; ++n) {
             const u32 index = first + n * threads, chunk = index % per_token, slot = u32(slots[n]);
             if (index >= chunks || slots[n] < 0) continue;
-            const u64 offset = slot / cache.page_tokens * cache.page_stride + slot % cache.page_tokens * cache.token_stride +
-                               chunk / kChunks * cache.head_stride + chunk % kChunks * 16;
+            const u64 offset = slot / cache.page_tokens * cache.page_stride +
+                               slot % cache.page_tokens * cache.token_stride + chunk / kChunks * cache.head_stride +
+                               chunk % kChunks * 16;
             *reinterpret_cast<uint4*>(cache.keys + offset) = keys[n];
             *reinterpret_cast<uint4*>(cache.values + offset) = values[n];
         }

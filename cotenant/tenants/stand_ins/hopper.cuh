@@ -15,7 +15,8 @@ __device__ inline bool is_elected() {
 }
 
 __device__ inline void init_barrier(u32 barrier, u32 arrivals) {
-    asm volatile("mbarrier.init.shared.b64 [%0], %1;\nfence.mbarrier_init.release.cluster;" ::"r"(barrier), "r"(arrivals)
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;\nfence.mbarrier_init.release.cluster;" ::"r"(barrier),
+                 "r"(arrivals)
                  : "memory");
 }
 

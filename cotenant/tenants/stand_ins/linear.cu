@@ -5,16 +5,7 @@
 #include "cotenant/tenants/stand_ins/hopper.cuh"
 #include "cotenant/tenants/stand_ins/shares.cuh"
 
-#ifndef GROUPS
-#define GROUPS 2
-#endif
-#ifndef LAG
-#define LAG 0
-#endif
-#ifndef REGS
-#define REGS (ROWS == 64 && GROUPS == 2 ? 104 : 168)
-#endif
-constexpr u32 kWarps = 4 * GROUPS, kThreads = 32 * (kWarps + 1);
+constexpr u32 kWarps = 8;  // that multiply
 constexpr u32 kStepBytes = 128, kBoxRows = 64, kBoxBytes = kBoxRows * kStepBytes;
 constexpr u32 kRingBytes = 200 << 10, kMaxStages = 12;
 constexpr u32 kBand = 16 / CLUSTER;  // tiles go in bands of so many rows of them, which L2 holds
@@ -32,7 +23,6 @@ struct Arguments {
     u32 x_scale_step, w_scale_step;  // 0 when one value serves all
     u32 is_float16;                  // y and the bias; or else bfloat16
     u32 is_w_constant;               // no kernel that may still be running writes it
-    u32 ahead, evict;
     struct Tiling {
         u32 sms, columns, ways;
     } tilings[kHalves];  // by falling SMs
@@ -63,7 +53,9 @@ template <u32 kColumns>
 class Block {
     static constexpr u32 kStageBytes = (ROWS + kColumns) * kStepBytes, kStages = kRingBytes / kStageBytes;
     // The warpgroups divide the rows if there are enough, and else the columns.
-    static constexpr u32 kOwnColumns = ROWS == 64 ? kColumns / GROUPS : kColumns, kSums = kOwnColumns / 2;
+    static constexpr u32 kOwnColumns = ROWS == 64 ? kColumns / 2 : kColumns, kSums = kOwnColumns / 2;
+    // Products may overlap the next step's, unless the ring is too short to spare the stage.
+    static constexpr int kLag = CLUSTER == 1;
     static_assert(kStages <= kMaxStages);
 
     const Arguments& a;
@@ -90,33 +82,33 @@ class Block {
 
     __device__ void load_weights(u32 to, u32 step, u32 column) const {
         constexpr u32 kBoxes = kColumns / kBoxRows / CLUSTER;
-        const u64 policy = row_tiles == 1 && a.evict ? kEvictFirst : kEvictNormally;
+        const u64 policy = row_tiles == 1 ? kEvictFirst : kEvictNormally;
         expect_bytes(full(to), kStageBytes);
 #pragma unroll
         for (u32 own = 0; own < kBoxes; ++own) {
-            const u32 box = rank * kBoxes + own, address = ring + to * kStageBytes + ROWS * kStepBytes + box * kBoxBytes;
+            const u32 box = rank * kBoxes + own,
+                      address = ring + to * kStageBytes + ROWS * kStepBytes + box * kBoxBytes;
             load_box<CLUSTER>(address, a.w, step * kStepBytes, column + box * kBoxRows, full(to), policy);
         }
     }
 
-    // While the last kernel ends, HBM is idle. Returns how many stages have their weights.
+    // While the last kernel ends, HBM is idle. Returns how many stages have their weights; others go only as far as L2.
     __device__ u32 load_early() const {
-        const u32 loaded = a.is_w_constant ? kStages : 0;
         u32 count = 0;
         shares.each(worker, [&](Segment segment) {
             const u32 column = corner(segment.tile).y;
 #pragma unroll 1
-            for (u32 step = segment.begin; step < segment.end && count < kStages + a.ahead; ++step, ++count) {
-                if (count < loaded) {
+            for (u32 step = segment.begin; step < segment.end && count < kStages; ++step, ++count) {
+                if (a.is_w_constant) {
                     load_weights(count, step, column);
                     continue;
                 }
 #pragma unroll
                 for (u32 row = 0; row < kColumns; row += kBoxRows) prefetch_box(a.w, step * kStepBytes, column + row);
             }
-            return count < kStages + a.ahead;
+            return count < kStages;
         });
-        return min(count, loaded);
+        return a.is_w_constant ? count : 0;
     }
 
     __device__ void produce() {
@@ -159,13 +151,13 @@ class Block {
                 multiply<TYPE>(sums, x + offset, w + offset, step || byte);
             }
             commit_products();
-            wait_for_products<LAG>();
-            if (!LAG) release(stage);
+            wait_for_products<kLag>();
+            if (!kLag) release(stage);
             else if (step) release(last);
             last = stage;
             advance();
         } while (++step < num_steps);
-        if (LAG) wait_for_products<0>(), release(last);
+        if (kLag) wait_for_products<0>(), release(last);
         settle(sums);
     }
 
@@ -248,7 +240,8 @@ public:
         : a(a), ring(ring), shares(row_tiles * column_tiles, a.steps, gridDim.x / CLUSTER, ways) {}
 
     __device__ void run() {
-        if (threadIdx.x < kStages) init_barrier(full(threadIdx.x), 1), init_barrier(empty(threadIdx.x), kWarps * CLUSTER);
+        if (threadIdx.x < kStages)
+            init_barrier(full(threadIdx.x), 1), init_barrier(empty(threadIdx.x), kWarps * CLUSTER);
         if constexpr (CLUSTER > 1) sync_cluster();
         else __syncthreads();
         const u32 warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
@@ -258,7 +251,7 @@ public:
 };
 
 // With few registers, a block can start beside the small kernel that comes before it.
-extern "C" __global__ void __maxnreg__(REGS)
+extern "C" __global__ void __maxnreg__(ROWS == 64 ? 104 : 168)
 #if CLUSTER > 1
     __cluster_dims__(CLUSTER)
 #endif

@@ -1,8 +1,16 @@
+import socket
 from pathlib import Path
 
 import pytest
 
 from tests.support import TINY
+
+
+@pytest.fixture
+def port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
 
 
 @pytest.fixture(scope="session")

@@ -25,13 +25,6 @@ def program(tmp_path, lazy_driver):
     return lambda name, *more: [*driver, sys.executable, HERE / "programs.py", name, cubin, *more]
 
 
-@pytest.fixture
-def port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
 def python(script):
     return [sys.executable, "-c", script]
 

@@ -1,10 +1,17 @@
 """Whole runs on a real card. Speed is the experiments' matter, so a missed deadline fails nothing here."""
 
+import importlib.util
 import json
 import os
 import signal
+import sys
 
 import pytest
+
+from cotenant.gpu.compiler import compile_cubin
+from cotenant.gpu.driver import find_gpu
+from experiments import llamas
+from tests.hosts import HERE
 
 pytestmark = pytest.mark.gpu
 
@@ -29,3 +36,41 @@ def test_both_sides_follow_the_tiers_of_bursty(cli):
     assert summary["cotenant"]["tier_changes"] > 2
     ran = [slot for slot in cli.slots(summary["record"]) if slot["status"] == "done"]
     assert all(int(slot["tier"]) <= int(slot["claimed_tier"]) for slot in ran if slot["claimed_tier"] != "0")
+
+
+def test_a_program_joins_a_running_host(cli, tmp_path):
+    cli.environment["XDG_RUNTIME_DIR"] = str(tmp_path)
+    (tmp_path / "kernels.cubin").write_bytes(compile_cubin(HERE / "kernels.cu", find_gpu().arch))
+    host = cli.start("run", "--cells", 1, "--cotenant", "none", "--seconds", 200, "--out", "record")
+    try:
+        cli.wait_for_slots(host, "record", 1)
+        done = cli("exec", "--", sys.executable, HERE / "programs.py", "updates", "kernels.cubin")
+    finally:
+        os.killpg(host.pid, signal.SIGINT)
+        cli.finish(host, (0, 1))
+    assert done.stdout.startswith("[1, 2, 3]")
+    assert {slot["claimed_tier"] for slot in cli.slots("record")} > {"0"}
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("vllm"), reason="needs vLLM")
+def test_vllm_serves_requests_while_the_radio_runs(cli, tmp_path, port):
+    cli.environment |= llamas.ENVIRONMENT | {"XDG_RUNTIME_DIR": str(tmp_path), "PYTHONPATH": os.pathsep.join(sys.path)}
+    options = ["--hf-overrides", '{"vocab_size": 32768}', "--max-model-len", 1024, "--max-num-seqs", 32]
+    options += ["--kv-cache-memory-bytes", 1 << 29, "--gpu-memory-utilization", 0.05]
+    load = ("--load", f"http://127.0.0.1:{port}", "--load-seconds", 1)
+    done = cli(
+        "run",
+        "--cells",
+        1,
+        "--json",
+        *load,
+        "--",
+        *llamas.serve_command(tmp_path, "tiny", port),
+        *options,
+        status=(0, 1),
+    )
+    summary = json.loads(done.stdout)
+    assert all("deadline" in failure for failure in summary["failures"]), done.stderr
+    assert summary["srs"]["matched"] == summary["srs"]["estimated"] > 0
+    assert summary["cotenant"]["tokens"]["count"] >= 64 * 256
+    assert summary["cotenant"]["coverage"]["in_kernel"] > 0

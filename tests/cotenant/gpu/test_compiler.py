@@ -9,7 +9,7 @@ from cotenant.errors import CompileError
 from cotenant.gpu import compiler
 from cotenant.hbm_guard.cubin import read_cubin
 from cotenant.synthetic.workload import SOURCE as SYNTHETIC_SOURCE
-from cotenant.tenants import engine, flooder, program, service
+from cotenant.tenants import engine, flooder, program, service, stand_ins
 from experiments.kernels.baseline import SOURCE as BASELINE_SOURCE
 from inline import kernels
 from inline.job import NUM_THREADS
@@ -21,17 +21,15 @@ ARCHS = (80, 86, 89, 90, 100, 120)
 ELF = b"\x7fELF"
 RADIO = [*PRACH_KERNELS.values(), *SRS_KERNELS.values()]
 PLAIN = [BRACKET_SOURCE, SYNTHETIC_SOURCE, kernels.DECOMPRESS_SOURCE, ROOT / "tests/cotenant/gc/probes.cu"]
-PLAIN += [BASELINE_SOURCE, ROOT / "tests/cotenant/shim/kernels.cu"]
+PLAIN += [BASELINE_SOURCE, ROOT / "experiments/disturber.cu", ROOT / "tests/cotenant/shim/kernels.cu"]
 GATED = [engine.SOURCE, flooder.SOURCE, ROOT / "tests/cotenant/hbm_guard/kernels.cu"]
 
 
 def test_these_are_all_the_kernels():
     found = {
-        path
-        for package in ("cotenant", "inline", "tests", "experiments/kernels")
-        for path in (ROOT / package).rglob("*.cu")
+        path for package in ("cotenant", "inline", "tests", "experiments") for path in (ROOT / package).rglob("*.cu")
     }
-    assert found == {*PLAIN, *GATED, service.MARK_SOURCE, *(spec.source for spec in RADIO)}
+    assert found == {*PLAIN, *GATED, service.MARK_SOURCE, *stand_ins.SOURCES.values(), *(spec.source for spec in RADIO)}
 
 
 @pytest.mark.parametrize("spec", RADIO, ids=lambda spec: spec.name)

@@ -49,18 +49,17 @@ def test_a_partition_changes_no_bit_of_cublas_or_of_random_numbers(real_host):
     assert [name for name in stock if not torch.equal(shared[name], stock[name])] == []
 
 
-def test_gated_linears_are_right_and_bit_identical_to_ungated_ones(real_host):
-    results = []
+def test_stand_ins_are_right_and_bit_identical_to_ungated_ones(real_host):
+    results, path = [], real_host.folder / "results.pt"
     for is_gated in (True, False):
-        real_host.popen([sys.executable, PROGRAMS, "linears", real_host.folder / "results.pt"], is_gated=is_gated)
+        real_host.popen([sys.executable, PROGRAMS.with_name("stand_in_programs.py"), path], is_gated=is_gated)
         real_host.finish()
-        gated = {"narrow_linear", "wide_linear"} & set(real_host.service.coverage.times_ns["in_kernel"])
-        assert (len(gated), real_host.service.coverage.refused) == (2 * is_gated, {})
-        results.append(torch.load(real_host.folder / "results.pt"))
-    assert len(results[0]) > 20
-    for name, value in results[0].items():
-        assert torch.equal(value, results[1][name]), name
-        assert error(value, results[0][f"{name.split()[0]} exact"]) < BF16_ROUNDING, name
+        gated = set(real_host.service.coverage.times_ns["in_kernel"])
+        assert (len(gated), real_host.service.coverage.refused) == (5 * is_gated, {})
+        results.append(torch.load(path))
+    assert len(results[0]) > 30
+    assert {name: each for name, (_, each) in results[0].items() if not each < BF16_ROUNDING} == {}
+    assert [name for name, (value, _) in results[0].items() if not torch.equal(value, results[1][name][0])] == []
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("vllm"), reason="needs vLLM")
@@ -72,4 +71,4 @@ def test_logits_agree_with_stock_vllm(real_host, name, rounding):
     assert len(stock["logits"]) == 60
     assert error(shared["logits"], stock["logits"]) < rounding
     assert not coverage["refused"]
-    assert coverage["in_kernel"] > 0
+    assert {"narrow_linear", "decode_attention"} <= set(real_host.service.coverage.times_ns["in_kernel"])

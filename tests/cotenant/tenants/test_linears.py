@@ -1,15 +1,10 @@
-"""The PyTorch adapter with no GPU: its overrides on CPU tensors, and its kernels as far as the rewriter."""
+"""The PyTorch adapter with no GPU: its overrides on CPU tensors, and its choice of kernels."""
 
 import subprocess
 import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-
-from cotenant.gpu.ptxas import Ptxas
-from cotenant.hbm_guard.twin import make_twin
-from cotenant.tenants.adapters.tilings import tilings
 
 torch = pytest.importorskip("torch")
 
@@ -48,44 +43,11 @@ def test_overridden_products_agree_with_pytorchs():
     assert "cannot be multiplied" in error
 
 
-@pytest.mark.parametrize(
-    ("arch", "dtype", "rows"),
-    [
-        (90, "bfloat16", 5),
-        (90, "bfloat16", 200),
-        (90, "float8_e4m3fn", 64),
-        (90, "float8_e4m3fn", 999),
-        (80, "float16", 64),
-    ],
-)
-def test_every_linear_gets_a_gated_twin(arch, dtype, rows, monkeypatch, tmp_path):
-    triton = pytest.importorskip("triton")
-    from triton.backends.compiler import GPUTarget
-
-    from cotenant.tenants.adapters import linear
-
-    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
-    card = {"get_current_target": lambda: GPUTarget("cuda", arch, 32), "get_current_stream": lambda _: 0}
-    monkeypatch.setattr(triton.runtime.driver, "_active", SimpleNamespace(get_current_device=lambda: arch, **card))
-    monkeypatch.setattr(linear, "_stream_counters", lambda: torch.zeros(8, dtype=torch.int32))
-    x, w = (torch.empty(size, 512, dtype=getattr(torch, dtype)) for size in (rows, 256))
-    y = torch.empty(rows, 256, dtype=torch.bfloat16)
-    extras = (y[0], torch.empty(rows), torch.empty(1)) if x.element_size() == 1 else ()
-    product = linear.Product(x, w, y, None, *extras)
-    ptxas = Ptxas(str(Path(triton.__file__).parent / "backends/nvidia/bin/ptxas"))
-    for tiling in tilings(product.shape, 64):
-        kernel = linear.bind(tiling, product, only_compile=True)()
-        twin = make_twin(kernel.asm["cubin"], [Ptxas(), ptxas])
-        assert (twin.gated, twin.refused) == ([kernel.name], {})
-        assert "Performance Loss" not in ptxas(kernel.asm["ptx"], f"sm_{arch}{'a' * (arch == 90)}")[1]
-
-
 def test_a_linear_that_cannot_be_tuned_stays_with_the_library(monkeypatch, tmp_path, capsys):
-    pytest.importorskip("triton")
     from cotenant.tenants.adapters import linear, tuner
 
     def fail(*_):
-        raise RuntimeError("Failed to find C compiler.\nMore words.")
+        raise RuntimeError("CUDA out of memory.\nMore words.")
 
     stream = SimpleNamespace(synchronize=lambda: None)
     card = {"Stream": lambda: stream, "current_stream": lambda: stream, "get_device_name": str}
@@ -96,4 +58,4 @@ def test_a_linear_that_cannot_be_tuned_stays_with_the_library(monkeypatch, tmp_p
     monkeypatch.setattr(tuner.Tuner, "_tune", fail)
     x = torch.empty(64, 512, dtype=torch.bfloat16)
     assert tuner.Tuner().choose(linear.Product(x, x, x, None)) is None
-    assert capsys.readouterr().err.endswith("could not be tried: Failed to find C compiler.\n")
+    assert capsys.readouterr().err.endswith("could not be tried: CUDA out of memory.\n")

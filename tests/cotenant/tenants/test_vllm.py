@@ -8,7 +8,7 @@ import zipfile
 
 import pytest
 
-from cotenant.tenants.adapters.hooks import ENTRY_POINTS, HOOKS, STATS, TESTED_VERSION
+from cotenant.tenants.adapters.hooks import ENTRY_POINTS, FLASH_ATTENTION, HOOKS, STATS, TESTED_VERSION
 from tests.hosts import until
 
 NEWEST_VERSION = "0.35.0"
@@ -16,7 +16,8 @@ STAND_IN = {
     "__init__": "import os; __version__ = os.environ['VERSION']",
     "engine/arg_utils": "class EngineArgs:\n def create_engine_config(self): return 'config'",
     "v1/worker/worker_base": "class WorkerWrapperBase:\n def init_device(self): return 'device'",
-    "v1/worker/gpu_worker": "def request_memory(snapshot, cache_config): return 'memory'",
+    "v1/worker/gpu_worker": "def request_memory(snapshot, cache_config): return 'memory'\n"
+    "class Worker: compile_or_warm_up_model = get_model = 0",
     "v1/metrics/loggers": "class StatLoggerBase:\n record = 0\nload_stat_logger_plugin_factories = 0",
 }
 START = """
@@ -66,6 +67,7 @@ def test_a_release_has_every_hook(source):
     assert all(f"self.{name}" in stats for name in STATS)
     assert "num_running_reqs" in stats
     assert "torch.ops._C.cutlass_scaled_mm(out, a, b, scale_a, scale_b, bias)" in source("vllm._custom_ops")
+    assert all(f" {name}(" in source(FLASH_ATTENTION) for name in ("flash_attn_varlen_func", "reshape_and_cache_flash"))
     assert "load_general_plugins()" in source("vllm.v1.worker.worker_base")
     utils = ast.parse(source("vllm.v1.worker.utils"))
     (request,) = (each for each in utils.body if getattr(each, "name", "") == "request_memory")

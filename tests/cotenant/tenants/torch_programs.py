@@ -3,7 +3,6 @@
 import json
 import os
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -56,34 +55,6 @@ def library():
         for layout, operands in (("nt", (x, w.T)), ("tn", (x.T.contiguous().T, w.T.contiguous()))):
             y = torch.mm(*operands, out=x.new_full((m, n), torch.nan))
             results[f"{m}x{n}x{k} {layout}"] = y.float().sum(1)
-    return results
-
-
-def linears():
-    """Every tiling on ragged shapes. It is the one program here that uses the adapters."""
-    from cotenant_adapters.linear import Product, bind, num_sms
-    from cotenant_adapters.tilings import tilings
-
-    results = {}
-    torch.manual_seed(0)
-    for dtype, m, n, k in [
-        (torch.bfloat16, 3, 1040, 4352),
-        (torch.float16, 50, 4096, 3072),
-        (torch.float8_e4m3fn, 200, 2064, 2304),
-        (torch.bfloat16, 2500, 1296, 768),
-    ]:
-        x, w = (torch.randn(rows, k, device="cuda").to(dtype) for rows in (m, n))
-        out = dtype if dtype.itemsize == 2 else torch.bfloat16
-        bias = torch.randn(n, device="cuda").to(out) if m != 50 else None
-        scales = [torch.rand(size, device="cuda") if dtype != out else None for size in (m, 1)]
-        exact = x.double() @ w.double().T * (scales[0][:, None] * scales[1] if dtype != out else 1)
-        results[f"{m} exact"] = exact if bias is None else exact + bias
-        product = Product(x, w, torch.empty(m, n, dtype=out, device="cuda"), None, bias, *scales)
-        for tiling in tilings(product.shape, num_sms()):
-            for each in (replace(product, x=torch.ones_like(x, dtype=out).to(dtype)), product):  # so stale parts show
-                product.y.fill_(torch.nan)
-                bind(tiling, each)()
-            results[f"{m} {tiling}"] = product.y.clone()
     return results
 
 

@@ -1,0 +1,52 @@
+"""Time our gated linears against the library's, on the same halves: ``python -m experiments.stand_ins OUT.json``.
+
+No radio runs. The library has no gates of any kind, and gets the best of its settings.
+"""
+
+import argparse
+import json
+import sys
+import tempfile
+import time
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from cotenant.controller.policy import Policy, Terms
+from cotenant.errors import CotenantError
+from cotenant.modes import Mode
+from cotenant.tenants.command import Command
+from experiments.sharing import MEMORY_TIER, open_bench
+
+PROGRAM = Path(__file__).with_name("stand_ins_program.py")
+TIERS = [8, MEMORY_TIER]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("out", type=Path)
+    out = parser.parse_args().out
+    times_us: dict[str, dict[str, float]] = {}
+    with open_bench("memory", 0) as bench, tempfile.TemporaryDirectory() as folder:
+        admission = bench.supervisor.admission(Policy(Mode.FULL, bench.deadline_us), bench.model)
+        for is_gated in (True, False):
+            path, terms = Path(folder, str(is_gated)), Terms(TIERS, TIERS[-1], 0, is_gated)
+            with closing(
+                Command([sys.executable, "-P", str(PROGRAM), str(path)], replace(admission, terms=terms))
+            ) as run:
+                while run.is_running:
+                    bench.supervisor.check_interrupt()
+                    time.sleep(0.1)
+            if not path.exists():
+                raise CotenantError(f"{PROGRAM.name} failed")
+            for case, times in json.loads(path.read_text()).items():
+                times_us.setdefault(case, {}).update(times)
+    results: dict[str, Any] = {"format": "cotenant-stand-ins", "version": 1, "gpu": bench.supervisor.gpu.name}
+    out.write_text(json.dumps(results | {"times_us": times_us}, indent=1) + "\n")
+    for case, times in times_us.items():
+        print(case, times, f"{min(time for name, time in times.items() if name != 'ours') / times['ours']:.0%}")
+
+
+if __name__ == "__main__":
+    main()
