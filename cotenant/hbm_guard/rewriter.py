@@ -146,10 +146,12 @@ class Rewriter:
         max_registers: Mapping[str, int] = MappingProxyType({}),
         *,
         chain: bool = False,
+        gate: str | None = None,
     ) -> Rewrite:
         """Return the text with the gates of ``functions``, and with some kernels' registers limited.
 
         With ``chain``, those kernels may be started early, and wait for the one before them.
+        A ``gate`` is another text, which takes the place of the timetable's gates and of their prologue.
         """
         module, gates = self.module, {}
         insertions = [(module.header_end, holds.DECLARATION)]
@@ -159,7 +161,8 @@ class Rewriter:
                 if name in max_registers:
                     insertions.append((start - 1, f".maxnreg {max_registers[name]}\n"))
                 early = holds.CHAIN if chain and analysis.function.is_kernel else ""
-                insertions += [(start, holds.PROLOGUE + early), *((place, holds.GATE) for place in analysis.places)]
+                insertions.append((start, "" if gate else holds.PROLOGUE + early))
+                insertions += [(place, gate or holds.GATE) for place in analysis.places]
         if not gates:
             return Rewrite(module.text, {})
         if obstacle := self.obstacle():
