@@ -23,7 +23,7 @@ from cotenant.controller.timetable import TimetableFiles
 from cotenant.errors import Interrupted
 from cotenant.gpu.driver import GpuInfo
 from cotenant.sizer.model import LatencyModel
-from cotenant.tenants.meter import Meter
+from cotenant.tenants.meter import DEFAULTS, Meter, Options
 from cotenant.workload import Kind, WorkloadSpec
 
 OnSlots = Callable[[Records, Counter[str]], None]
@@ -117,16 +117,16 @@ class Supervisor:
         return closing(Child(name, module, mps, astuple(self._files) if mps else (), self._cores))
 
     @contextmanager
-    def cotenant(self, program: str, *, partitioned: bool, gated: bool) -> Iterator[Meter]:
+    def cotenant(self, program: str, options: Options = DEFAULTS, *, partitioned: bool, gated: bool) -> Iterator[Meter]:
         """Run a built-in co-tenant beside the radio. Leaving the block drains it."""
         with self._child("the co-tenant", "cotenant.tenants.process", self._mps) as child:
-            yield Meter(child, program, asdict(self._files), partitioned=partitioned, gated=gated)
+            yield Meter(child, program, asdict(self._files), options, partitioned=partitioned, gated=gated)
 
     @contextmanager
-    def stock(self, program: str) -> Iterator[Meter]:
+    def stock(self, program: str, options: Options = DEFAULTS) -> Iterator[Meter]:
         """Run it as it is: on the whole GPU, with no gates, no timetable and no private MPS."""
         with self._child("the baseline", "cotenant.tenants.process", None) as child:
-            yield Meter(child, program, None, partitioned=False, gated=False)
+            yield Meter(child, program, None, options, partitioned=False, gated=False)
 
     def admission(self, policy: Policy, model: LatencyModel) -> Admission:
         """Return what a command needs to be a co-tenant of runs with this policy."""

@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any
 
 from cotenant.controller.child import Child
+
+Options = Mapping[str, Any]
+"""The keywords of a program's class; and ``outputs``, a file for its last result beside the radio."""
+
+DEFAULTS: Options = MappingProxyType({})
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,10 +40,18 @@ class Meter:
     """
 
     def __init__(
-        self, child: Child, program: str, files: dict[str, Any] | None, *, partitioned: bool, gated: bool
+        self,
+        child: Child,
+        program: str,
+        files: dict[str, Any] | None,
+        options: Options,
+        *,
+        partitioned: bool,
+        gated: bool,
     ) -> None:
         self._child, self.program = child, program
-        self.unit: str = child.ask("start", program=program, files=files, partitioned=partitioned, gated=gated)["unit"]
+        sharing = {"files": files, "partitioned": partitioned, "gated": gated}
+        self.unit: str = child.ask("start", program=program, options=dict(options), **sharing)["unit"]
 
     def read(self) -> Progress:
         return Progress(**self._child.ask("read")["progress"])
