@@ -123,6 +123,9 @@ class Section:
                 hint = f"did you mean {near[0]}?" if near else f"the keys here are {', '.join(known)}"
                 self.fail(key, f"unknown key; {hint}")
 
+    def is_section(self, key: str) -> bool:
+        return any(isinstance(node, yaml.MappingNode) for node in self._find(key))
+
     def section(self, key: str) -> Section:
         nodes = self._find(key)
         if not all(isinstance(node, yaml.MappingNode) for node in nodes):
@@ -177,7 +180,8 @@ class Section:
         value = None if digits is None else int(digits[1]) if digits[1] else int(digits[3], 16)
         if value is None or value not in choices:
             if isinstance(choices, range):
-                self.fail(key, f"must be a whole number from {choices[0]} to {choices[-1]}, got {text[:40]!r}")
+                kind = "a whole number" if choices.step == 1 else f"a multiple of {choices.step}"
+                self.fail(key, f"must be {kind} from {choices[0]} to {choices[-1]}, got {text[:40]!r}")
             self.fail(key, f"must be one of {', '.join(map(str, choices))}, got {text[:40]!r}")
         return value
 

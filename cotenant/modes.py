@@ -17,4 +17,28 @@ class Program(StrEnum):
 
     ENGINE = "engine"
     FLOODER = "flooder"
+    FMA = "fma"
     NONE = "none"
+
+
+class Precision(StrEnum):
+    """The type of the engine's weights. With INT8, all else is FP16."""
+
+    FP32 = "fp32"
+    FP16 = "fp16"
+    INT8 = "int8"
+
+
+class Rung(StrEnum):
+    """The engine's kernels, from the simplest up."""
+
+    AUTO = "auto"
+    NAIVE = "naive"
+    TILED = "tiled"
+    COALESCED = "coalesced"
+    DOUBLE_BUFFERED = "double-buffered"
+    REGISTER_BLOCKED = "register-blocked"
+    VECTORISED = "vectorised"
+    FUSED = "fused"
+    BATCHED = "batched"
+    TENSOR = "tensor"

@@ -26,6 +26,7 @@ from cotenant.report.record import RunRecord
 from cotenant.report.statistics import Statistics
 from cotenant.report.terminal import LiveView
 from cotenant.sizer.model import LatencyModel
+from cotenant.tenants.engine import read_files
 from cotenant.tenants.guest import GuestOptions
 from inline.config.network import Network
 from inline.fronthaul.interface import Interface
@@ -64,6 +65,12 @@ class Request:
             raise InputError("a command cannot go with --mode radio-only, which has no co-tenant")
         if self.command and self.backend == Backend.CPU:
             raise InputError("a command cannot go with --backend cpu, which shares no GPU")
+
+
+def _cotenant_options(job: setup.Job, request: Request) -> dict[str, Any]:
+    """The scenario's options are for its own built-in co-tenant, and count only if that one is to run."""
+    is_replaced = request.command or request.cotenant not in (None, job.scenario.cotenant)
+    return {} if is_replaced or request.mode == Mode.RADIO_ONLY else job.scenario.cotenant_options
 
 
 class _Run:
@@ -126,8 +133,10 @@ class _Run:
         command, length, is_alone = self._request.command, self._length, policy.mode == Mode.RADIO_ONLY
         baseline = None
         if not (command or is_alone or program == Program.NONE):
+            options = _cotenant_options(self._job, self._request)
+            outputs = {"outputs": str(self._record.outputs)} if "inputs" in options else {}
             with self._live(f"Measuring the {program} alone..."):
-                baseline = measure_baseline(supervisor, program)
+                baseline = measure_baseline(supervisor, program, options | outputs)
         admission = supervisor.admission(policy, model)
         with closing(Door(admission, "its mode is radio-only" if is_alone else None)) as door:
             if not door.is_open:
@@ -182,6 +191,9 @@ def _received(statistics: Statistics) -> dict[str, Any]:
 
 def execute(job: setup.Job, request: Request, inputs: dict[str, Any]) -> dict[str, Any]:
     """Make the run and its record, and return its summary. ``inputs`` join the record's settings."""
+    options = _cotenant_options(job, request)
+    if options and job.scenario.cotenant == Program.ENGINE:
+        read_files(**options)
     scenario, gpu, is_live = job.scenario, _choose_gpu(job, request), request.interface is not None
     notes = job.notes + list(
         _backend_notes(job.network) if gpu and job.network and request.backend == Backend.AUTO else []
@@ -196,6 +208,7 @@ def execute(job: setup.Job, request: Request, inputs: dict[str, Any]) -> dict[st
         "slot_us": job.slot_us,
         "interface": request.interface,
         "command": request.command and list(request.command.arguments),
+        "cotenant_options": options,
         **inputs,
         **asdict(policy),
         **asdict(length),

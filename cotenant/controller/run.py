@@ -18,7 +18,7 @@ from cotenant.errors import CotenantError, InputError
 from cotenant.modes import Mode
 from cotenant.sizer.model import LatencyModel
 from cotenant.tenants.guest import Guest, GuestOptions
-from cotenant.tenants.meter import Meter, Progress
+from cotenant.tenants.meter import DEFAULTS, Meter, Options, Progress
 
 BASELINE_S = 3.0
 _READ_EVERY_S = 0.5
@@ -31,6 +31,7 @@ class Baseline:
     program: str
     throughput: float
     digest: str
+    options: Options
 
 
 def check_tier(supervisor: Supervisor, policy: Policy) -> None:
@@ -39,14 +40,14 @@ def check_tier(supervisor: Supervisor, policy: Policy) -> None:
         raise InputError(f"--tier must be one of {choices} on {supervisor.gpu.name}, got {policy.tier}")
 
 
-def measure_baseline(supervisor: Supervisor, program: str) -> Baseline:
-    with supervisor.stock(program) as meter:
+def measure_baseline(supervisor: Supervisor, program: str, options: Options = DEFAULTS) -> Baseline:
+    with supervisor.stock(program, options) as meter:
         start = meter.read()
         supervisor.interrupt.wait(BASELINE_S)
         supervisor.check_interrupt()
         if (throughput := meter.read().rate_since(start)) is None:
             raise CotenantError(f"the {program} finished no step in {BASELINE_S:g} s")
-        return Baseline(program, throughput, meter.finish())
+        return Baseline(program, throughput, meter.finish(), options)
 
 
 class _Watch:
@@ -92,7 +93,7 @@ def run_timed(
     if baseline is None:
         return supervisor.run(policy, model, length, on_slots)
     partitioned, gated = policy.mode != Mode.UNPROTECTED, policy.mode == Mode.FULL
-    with supervisor.cotenant(baseline.program, partitioned=partitioned, gated=gated) as meter:
+    with supervisor.cotenant(baseline.program, baseline.options, partitioned=partitioned, gated=gated) as meter:
         watch = _Watch(meter, on_progress)
 
         def forward(records: Records, tally: Counter[str]) -> None:

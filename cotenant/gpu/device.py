@@ -107,7 +107,7 @@ class Stream:
 
     def capture(self, enqueue: Callable[[Stream], None]) -> Graph:
         """Return the launches of ``enqueue(self)`` as a graph that is ready to launch."""
-        with self._current():
+        with self.current():
             mode = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
             call(cu.cuStreamBeginCapture, self.handle, mode)
             try:
@@ -119,7 +119,7 @@ class Stream:
         return Graph(self, graph)
 
     def event(self) -> Event:
-        with self._current():
+        with self.current():
             handle = call(cu.cuEventCreate, cu.CUevent_flags.CU_EVENT_DISABLE_TIMING)
         return Event(self, self.gpu.own(handle, cu.cuEventDestroy))
 
@@ -128,7 +128,8 @@ class Stream:
         _wait(cu.cuStreamQuery, self.handle)
 
     @contextmanager
-    def _current(self) -> Iterator[None]:
+    def current(self) -> Iterator[None]:
+        """Make this stream's context current, as is needed to create its events and graphs."""
         call(cu.cuCtxSetCurrent, self.context)
         try:
             yield
@@ -165,6 +166,16 @@ class Gpu:
         """Call ``release(handle, *more)`` on `close`, and return ``handle``."""
         self._owned.callback(release, handle, *more)
         return handle
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Release the graphs and the memory that are made in the block when it ends. Make no stream in it."""
+        outer = self._owned
+        try:
+            with ExitStack() as self._owned:
+                yield
+        finally:
+            self._owned = outer
 
     def adopt_stream(self, handle: Any, context: Any, num_sms: int) -> Stream:
         self._streams.append(Stream(self, self.own(handle, cu.cuStreamDestroy), context, num_sms))

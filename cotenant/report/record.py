@@ -15,7 +15,7 @@ from cotenant.storage import write_whole
 FORMAT = "cotenant-run"
 VERSION = 1
 
-_FILES = ("run.json", "slots.csv", "indications.jsonl")
+_FILES = ("run.json", "slots.csv", "outputs.npy", "indications.jsonl")
 _STATUS = {IDLE: "idle", SKIPPED: "skipped", DONE: "done"}
 _COUNTS = ("planned_tier", "tier", "hold", "claimed_tier")
 _TIMES = ("predicted_us", "latency_us", "gpu_us", "critical_us", "late_us", "launch_us")
@@ -59,6 +59,11 @@ class RunRecord:
     def indications(self) -> Path:
         """Where a run on received packets writes what it finds in them."""
         return self.folder / _FILES[-1]
+
+    @property
+    def outputs(self) -> Path:
+        """Where the engine writes its answers to a scenario's inputs."""
+        return self.folder / _FILES[-2]
 
     def add(self, records: Records) -> None:
         blank: list[object] = [""] * (len(_COUNTS) + len(_TIMES))

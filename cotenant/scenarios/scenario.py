@@ -1,13 +1,14 @@
 """Find a scenario and read its top level. Each workload reads its own block."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from cotenant import document
 from cotenant.controller.policy import DEFAULT_LOOKAHEAD_SLOTS, MAX_LOOKAHEAD_SLOTS
 from cotenant.errors import InputError
 from cotenant.modes import Program
+from cotenant.scenarios.built_in import read_cotenant
 
 VERSION = 1
 MAX_CELLS = 256
@@ -28,6 +29,7 @@ class Scenario:
     root: document.Section
     kind: Literal["radio", "synthetic", "gnb"]
     cotenant: Program = Program.ENGINE
+    cotenant_options: dict[str, Any] = field(default_factory=dict)
     deadline_us: float = DEFAULT_DEADLINE_US
     lookahead_slots: int = DEFAULT_LOOKAHEAD_SLOTS
     always_hold: bool = False
@@ -61,7 +63,7 @@ def parse(text: str, source: str) -> Scenario:
         text,
         root,
         "radio" if "radio" in root.names() else "synthetic",
-        cotenant=Program(root.word("cotenant", Program.ENGINE, list(Program))),
+        *read_cotenant(root),
         deadline_us=root.number("deadline_us", DEFAULT_DEADLINE_US, *DEADLINE_RANGE_US),
         lookahead_slots=root.integer("lookahead_slots", DEFAULT_LOOKAHEAD_SLOTS, range(1, MAX_LOOKAHEAD_SLOTS + 1)),
         always_hold=root.word("hold", "auto", ("auto", "always")) == "always",

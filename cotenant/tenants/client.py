@@ -2,12 +2,12 @@
 
 import time
 from collections import deque
-from collections.abc import Callable
 
 from cotenant import _native
 from cotenant.controller.timetable import Timetable
 from cotenant.gc.pairs import create_halves
-from cotenant.gpu.device import Event, Gpu, Stream
+from cotenant.gpu.device import Event, Gpu
+from cotenant.tenants.program import BuiltIn
 
 STEPS_IN_FLIGHT = 2  # one runs while the host launches the next
 _HOST_PAUSE_NS = 4_000_000  # how long this process may be off the CPU and still make room in time
@@ -26,10 +26,12 @@ class Stepper:
         When the last step was seen to end.
     """
 
-    def __init__(self, gpu: Gpu, enqueue: Callable[[Stream], None], timetable: Timetable | None) -> None:
+    def __init__(self, gpu: Gpu, program: BuiltIn, timetable: Timetable | None) -> None:
         self._timetable = timetable
         streams = create_halves(gpu, "cotenant") if timetable else {0: gpu.stream}
-        self._graphs = {tier: stream.capture(enqueue) for tier, stream in streams.items()}
+        for stream in streams.values():
+            program.prepare(stream)
+        self._graphs = {tier: stream.capture(program.enqueue) for tier, stream in streams.items()}
         self._events = {tier: deque(each.event() for _ in range(STEPS_IN_FLIGHT)) for tier, each in streams.items()}
         self._in_flight: deque[Event] = deque()
         self._smallest = self._tier = min(streams)

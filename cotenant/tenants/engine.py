@@ -1,60 +1,84 @@
-"""The built-in engine: a stack of half-precision linear layers with seeded, synthetic weights."""
+"""The engine as a co-tenant. Each step serves all its samples once."""
 
-import math
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cotenant.engine.engine import check_samples
+from cotenant.engine.ladder import Ladder
+from cotenant.engine.layers import Entry
+from cotenant.engine.linear import upload
+from cotenant.engine.network import Network
+from cotenant.engine.resources import Pool
+from cotenant.engine.weights import read_head, scan
+from cotenant.errors import InputError
 from cotenant.gpu.device import Gpu, Stream
-from cotenant.tenants.program import load
+from cotenant.modes import Precision, Rung
+from cotenant.tenants.program import BuiltIn
+from cotenant.textfile import reading
 
-SOURCE = Path(__file__).with_name("engine.cu")
 BATCH = 16
-_THREADS = 256
-TILE = 32
-_PARTS = 2
+WIDTH, NUM_LAYERS = 16_384, 8
+MAX_PRODUCTS = 4096  # in a step, which is one graph on every tier
 
 
-class Engine:
-    """By default 8 layers of 16,384 by 16,384: 4.3 GB of weights, all read in every step.
+def read_files(
+    weights: str | None = None,
+    inputs: str | None = None,
+    batch: int = BATCH,
+    precision: str = Precision.FP16,
+    kernel: str = Rung.AUTO,
+) -> tuple[list[Entry], NDArray[Any] | None]:
+    """Check the files among the options of `Engine`, with no GPU. Return the layers and the samples that they give."""
+    entries = scan(Path(weights)) if weights else []
+    if not inputs:
+        return entries, None
+    if read_head(Path(inputs), 6) != np.lib.format.MAGIC_PREFIX:
+        raise InputError(f"{inputs}: wrong magic: the inputs must be a .npy file, as numpy.save writes")
+    with reading(Path(inputs)):
+        try:
+            values = np.load(inputs, mmap_mode="r")
+        except Exception as error:  # its header goes through Python's tokeniser and parser
+            raise InputError(f"{inputs}: wrong size or header for a .npy file of numbers: {error}") from None
+    most = MAX_PRODUCTS // (len(entries) or NUM_LAYERS) * batch
+    if values.ndim == 2 and len(values) > most:
+        raise InputError(f"{inputs}: this model can take {most:,} samples at batch {batch}, not {len(values):,}")
+    return entries, check_samples(inputs, values, entries[0].inputs if entries else WIDTH, Precision(precision))
 
-    Attributes
-    ----------
-    input : int
-        The device address of ``[BATCH, width]`` values.
-    layers : list of (int, int)
-        The addresses of each layer's weights and bias. The weights ``[output, input]`` are stored as
-        square tiles of side `TILE`, row by row.
-    """
+
+class Engine(BuiltIn):
+    """With no ``weights``, 8 seeded layers of 16,384 by 16,384: 4.3 GB in FP16. With no ``inputs``, a seeded batch."""
 
     unit = "samples/s"
-    units_per_step = float(BATCH)
 
-    def __init__(self, gpu: Gpu, holds: int | None, width: int = 16384, num_layers: int = 8) -> None:
-        if width < 2048 or width % 2048:
-            raise ValueError(f"width must be a multiple of 2048, got {width}")
-        self._gpu, self._width = gpu, width
-        library = load(gpu, SOURCE, holds)
-        self._linear = library.kernel("linear", _THREADS)
-        randomise = library.kernel("randomise", _THREADS)
+    def __init__(
+        self,
+        gpu: Gpu,
+        holds: int | None,
+        weights: str | None = None,
+        inputs: str | None = None,
+        batch: int = BATCH,
+        precision: str = Precision.FP16,
+        kernel: str = Rung.AUTO,
+    ) -> None:
+        entries, samples = read_files(weights, inputs, batch, precision)
+        ladder = Ladder(gpu, Pool(gpu), Precision(precision), holds)
+        layers = [upload(ladder.pool, entry, ladder.precision) for entry in entries]
+        layers = layers or [ladder.random_layer(WIDTH, WIDTH, seed) for seed in range(NUM_LAYERS)]
+        num_inputs, num_outputs = (entries[0].inputs, entries[-1].outputs) if entries else (WIDTH, WIDTH)
+        if samples is None:
+            samples = 2 * np.random.default_rng(0).random((batch, num_inputs), np.float32) - 1
+        self.network = Network(ladder, layers, num_outputs, Rung(kernel))
+        self.network.feed(samples, min(batch, len(samples)))
+        self.units_per_step = float(len(samples))
 
-        def random(count: int, seed: int, limit: float) -> int:
-            address = gpu.allocate(2 * count)
-            gpu.stream.fill(randomise, address, count, seed, np.float32(limit))
-            return address
-
-        self.input = random(BATCH * width, 0, 1)
-        limit = math.sqrt(6 / width)  # He's initialisation keeps the activations' scale
-        self.layers = [(random(width**2, 2 * n + 1, limit), random(width, 2 * n + 2, 0.1)) for n in range(num_layers)]
-        self._outputs = [gpu.allocate(2 * BATCH * width) for _ in range(num_layers)]
-        self._scratch = (gpu.allocate(4 * _PARTS * BATCH * width), gpu.upload(np.zeros(width // TILE, np.uint32)))
-        gpu.stream.wait()
+    def prepare(self, stream: Stream) -> None:
+        self.network.prepare(stream)
 
     def enqueue(self, stream: Stream) -> None:
-        num_blocks, width = _PARTS * self._width // TILE, np.uint32(self._width)
-        for x, (weights, bias), y in zip([self.input, *self._outputs], self.layers, self._outputs, strict=False):
-            stream.launch(self._linear, num_blocks, x, weights, bias, y, width, *self._scratch)
+        self.network.enqueue(stream)
 
-    def output(self) -> NDArray[np.float16]:
-        return self._gpu.read(self._outputs[-1], np.float16, BATCH * self._width).reshape(BATCH, -1)
+    def output(self) -> NDArray[np.float32]:
+        return self.network.output()

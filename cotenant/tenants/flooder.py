@@ -6,22 +6,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cotenant.gpu.device import Gpu, Stream
-from cotenant.tenants.program import load
+from cotenant.tenants.program import BuiltIn, load
 
 SOURCE = Path(__file__).with_name("flooder.cu")
 _THREADS = 256
-_BLOCK_BYTES = 512 << 10
 
 
-class Flooder:
-    """Reads ``size_bytes`` in every step."""
+class Flooder(BuiltIn):
+    """In every step, each of ``blocks`` reads its own ``block_kib``, a multiple of 32."""
 
     unit = "GB/s"
 
-    def __init__(self, gpu: Gpu, holds: int | None, size_bytes: int = 4 << 30) -> None:
-        self._gpu = gpu
-        self._num_blocks = size_bytes // _BLOCK_BYTES
-        self.units_per_step = self._num_blocks * _BLOCK_BYTES / 1e9
+    def __init__(self, gpu: Gpu, holds: int | None, blocks: int = 8192, block_kib: int = 512) -> None:
+        self._gpu, self._num_blocks, self._block_bytes = gpu, blocks, block_kib << 10
+        size_bytes = blocks * self._block_bytes
+        self.units_per_step = size_bytes / 1e9
         library = load(gpu, SOURCE, holds)
         self._flood = library.kernel("flood", _THREADS)
         self._data = gpu.allocate(size_bytes)
@@ -31,7 +30,7 @@ class Flooder:
         gpu.stream.wait()
 
     def enqueue(self, stream: Stream) -> None:
-        stream.launch(self._flood, self._num_blocks, self._data, np.uint32(_BLOCK_BYTES // 16), self._sums)
+        stream.launch(self._flood, self._num_blocks, self._data, np.uint32(self._block_bytes // 16), self._sums)
 
     def output(self) -> NDArray[np.uint32]:
         return self._gpu.read(self._sums, np.uint32, self._num_sums)

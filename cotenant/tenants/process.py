@@ -3,17 +3,22 @@
 import hashlib
 from collections.abc import Callable
 from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
 
 from cotenant.controller.channel import Channel, serve
 from cotenant.controller.timetable import Timetable, TimetableFiles
 from cotenant.gpu.device import Gpu
+from cotenant.storage import open_output
 from cotenant.tenants.client import Stepper
 from cotenant.tenants.engine import Engine
 from cotenant.tenants.flooder import Flooder
+from cotenant.tenants.fma import Fma
 from cotenant.tenants.meter import Progress
 from cotenant.tenants.program import BuiltIn
 
-_PROGRAMS: dict[str, Callable[[Gpu, int | None], BuiltIn]] = {"engine": Engine, "flooder": Flooder}
+_PROGRAMS: dict[str, Callable[..., BuiltIn]] = {"engine": Engine, "flooder": Flooder, "fma": Fma}
 _WARM_UP_STEPS = 50
 
 
@@ -21,8 +26,12 @@ def _main(channel: Channel) -> None:
     start = channel.wait()
     with Gpu() as gpu:
         timetable = Timetable(gpu, TimetableFiles(**start["files"]), "cotenant") if start["files"] else None
-        program = _PROGRAMS[start["program"]](gpu, timetable.holds if timetable and start["gated"] else None)
-        stepper = Stepper(gpu, program.enqueue, timetable if start["partitioned"] else None)
+        holds, outputs = (
+            timetable.holds if timetable and start["gated"] else None,
+            start["options"].pop("outputs", None),
+        )
+        program = _PROGRAMS[start["program"]](gpu, holds, **start["options"])
+        stepper = Stepper(gpu, program, timetable if start["partitioned"] else None)
         try:
             for _ in range(_WARM_UP_STEPS):
                 stepper.step()
@@ -37,6 +46,9 @@ def _main(channel: Channel) -> None:
                     )
         finally:
             stepper.drain()
+        if outputs and timetable:  # what it gave beside the radio, not alone
+            with open_output(Path(outputs), ()) as stream:
+                np.save(stream, program.output())
         channel.send("finished", digest=hashlib.sha256(program.output().tobytes()).hexdigest())
 
 

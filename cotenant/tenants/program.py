@@ -1,5 +1,6 @@
 """What the built-in co-tenants have in common."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -8,7 +9,9 @@ from numpy.typing import NDArray
 from cotenant.gpu.compiler import assemble, compile_ptx
 from cotenant.gpu.device import Gpu, Library, Stream
 from cotenant.hbm_guard.holds import TABLE_SYMBOL
-from cotenant.hbm_guard.rewriter import insert_gates
+from cotenant.hbm_guard.rewriter import Rewrite, insert_gates
+
+Gates = Callable[[str, str], Rewrite]
 
 
 class BuiltIn(Protocol):
@@ -17,21 +20,25 @@ class BuiltIn(Protocol):
     unit: str
     units_per_step: float
 
+    def prepare(self, stream: Stream) -> None:
+        """Do what cannot be captured, before a step is captured on ``stream``."""
+        return
+
     def enqueue(self, stream: Stream) -> None: ...
 
     def output(self) -> NDArray[Any]:
         """Return the last step's result, which is the same for every step."""
 
 
-def build(source: Path, arch: int, *, gated: bool) -> bytes:
+def build(source: Path, arch: int, *, gated: bool, gates: Gates = insert_gates, **defines: int) -> bytes:
     """Both builds come from the same PTX through the same assembler, so only the gates differ."""
-    ptx = compile_ptx(source, arch)
-    return assemble(insert_gates(ptx, str(source)).text if gated else ptx, arch)
+    ptx = compile_ptx(source, arch, **defines)
+    return assemble(gates(ptx, str(source)).text if gated else ptx, arch)
 
 
-def load(gpu: Gpu, source: Path, holds: int | None) -> Library:
+def load(gpu: Gpu, source: Path, holds: int | None, gates: Gates = insert_gates, **defines: int) -> Library:
     """Load ``source``, with gates that follow the table at ``holds`` if there is one."""
-    library = gpu.load(build(source, gpu.info.arch, gated=holds is not None))
+    library = gpu.load(build(source, gpu.info.arch, gated=holds is not None, gates=gates, **defines))
     if holds is not None:
         library.set_pointer(TABLE_SYMBOL, holds)
     return library

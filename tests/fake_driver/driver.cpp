@@ -1,5 +1,6 @@
 // A libcuda.so.1 for tests: a 24-SM card whose radio kernels really run, on one CPU thread.
-// The co-tenants' kernels only take time. FAKE_CUDA_REFUSE names a call that fails, and
+// So do the co-tenants' when their work is small; otherwise they only take time.
+// FAKE_CUDA_REFUSE names a call that fails, and
 // FAKE_CUDA_LOG a file that is told of every context that ends, and whether it was drained.
 #include <dlfcn.h>
 #include <sys/mman.h>
@@ -17,6 +18,7 @@
 #include <tuple>
 
 #include "emulate.h"
+#include "halves.h"
 // The kernels, after the header that lets them compile.
 #include "cotenant/controller/bracket.cu"
 #include "inline/fronthaul/decompress.cu"
@@ -24,6 +26,15 @@
 #include "inline/srs/estimator.cu"
 namespace synthetic {
 #include "cotenant/synthetic/load.cu"
+}
+namespace engine {
+#define FP32
+#define FP16
+#define INT8
+#include "cotenant/engine/gemm.cu"
+}
+namespace stressor {
+#include "cotenant/tenants/fma.cu"
 }
 namespace baseline {
 #include "experiments/kernels/baseline.cu"
@@ -45,6 +56,15 @@ Kernel kernel(void (*function)(Arguments...)) {
 
 const Kernel only_time = [](unsigned, unsigned, void**) -> Work { return [] { usleep(500); }; };
 
+// Runs a kernel if `work`, which is given its blocks and its arguments, is little.
+Kernel if_small(Kernel real, double (*work)(unsigned, void**)) {
+    return [=](unsigned blocks, unsigned threads, void** values) {
+        return (work(blocks, values) < 3e7 ? real : only_time)(blocks, threads, values);
+    };
+}
+
+double word(void* value) { return *static_cast<unsigned*>(value); }
+
 #define RADIO(name, Channel, size)                                  \
     {name #size, kernel(Channel<size / 32, PreparedEntry>::run)}, \
     {name #size "_scattered", kernel(Channel<size / 32, ScatteredEntry>::run)}
@@ -60,12 +80,16 @@ const std::map<std::string, Kernel> kernels = {
     {"do_arithmetic", kernel(synthetic::do_arithmetic)},
     BASELINE(extract), BASELINE(combine_symbols), BASELINE(correlate), BASELINE(combine_ports), BASELINE(search_windows),
     BASELINE(least_squares), BASELINE(fit_peak), BASELINE(compensate), BASELINE(subtract), BASELINE(write_estimate),
-    {"linear", only_time}, {"randomise", only_time}, {"flood", only_time}, {"scramble", only_time},
+    {"activate", if_small(kernel(engine::activate), [](unsigned blocks, void**) { return 3e4 * blocks; })},
+    {"randomise", if_small(kernel(engine::randomise), [](unsigned, void** v) { return 30.0 * *static_cast<u64*>(v[1]); })},
+    {"multiply_add", if_small(kernel(stressor::multiply_add), [](unsigned blocks, void** v) { return 256.0 * blocks * word(v[0]); })},
+    {"flood", only_time}, {"scramble", only_time},
 };
 
 struct Stream {
     std::vector<Work>* capture = nullptr;
     std::atomic<int> pending{0};
+    u64 time_ns = 0;  // of an event
 };
 
 struct Resource {  // CUdevResource
@@ -122,6 +146,7 @@ template <class T, class Value>
 int give(T* out, Value value) { return *out = T(value), 0; }
 int succeed() { return 0; }
 int refuse() { return 2; }  // CUDA_ERROR_OUT_OF_MEMORY
+int lack() { return 801; }  // CUDA_ERROR_NOT_SUPPORTED
 int token(void** out) { return give(out, new int); }
 
 }  // namespace
@@ -130,22 +155,31 @@ extern "C" {
 int cuGetProcAddress_v2(const char* symbol, void** function, int, unsigned long long, void*) {
     const std::string name = symbol, padded = " " + name + " ";
     const std::string idle = " cuInit cuKernelSetAttribute cuMemFree cuMemFreeHost cuMemRelease cuMemAddressFree cuMemUnmap"
-        " cuMemSetAccess cuLibraryUnload cuGraphDestroy cuGraphExecDestroy cuEventDestroy cuStreamDestroy cuGreenCtxDestroy ";
+        " cuMemSetAccess cuLibraryUnload cuGraphDestroy cuGraphExecDestroy cuEventDestroy cuStreamDestroy cuGreenCtxDestroy"
+        " cuMemPoolDestroy cuMemPoolSetAttribute cuMemFreeAsync cuCtxPushCurrent cuCtxPopCurrent ";
     const std::string tokens = " cuDevicePrimaryCtxRetain cuLibraryLoadData cuKernelGetFunction cuDevResourceGenerateDesc"
-        " cuGreenCtxCreate cuCtxFromGreenCtx ";
+        " cuGreenCtxCreate cuCtxFromGreenCtx cuMemPoolCreate ";
     const char* refused = getenv("FAKE_CUDA_REFUSE");
     if (refused && name == refused) return give(function, refuse);
     if (idle.find(padded) != idle.npos) return give(function, succeed);
     if (tokens.find(padded) != tokens.npos) return give(function, token);
-    return give(function, dlsym(dlopen("libcuda.so.1", RTLD_NOW), symbol));
+    void* found = dlsym(dlopen("libcuda.so.1", RTLD_NOW), symbol);
+    return found ? give(function, found) : give(function, lack);  // cuda.core takes no driver with gaps
 }
 
+int cuGetErrorName(int, const char** name) { return give(name, "CUDA_ERROR_FAKE"); }
+int cuGetErrorString(int, const char** text) { return give(text, "the fake driver refused"); }
 int cuDriverGetVersion(int* version) { return give(version, getenv("FAKE_CUDA_OLD") ? 12040 : 13050); }
 int cuDeviceGet(int* device, int) { return give(device, 0); }
 int cuDeviceGetName(char* name, int size, int) { return strncpy(name, "Fake GPU", size), 0; }
 int cuDeviceGetUuid(char* uuid, int) { return memset(uuid, 7, 16), 0; }
 int cuDeviceGetAttribute(int* value, int key, int) { return give(value, key == 16 ? kSms : key == 38 ? 1 << 16 : key == 75 ? 9 : 0); }
+int cuDeviceGetCount(int* count) { return give(count, 1); }
 int cuCtxSetCurrent(void*) { return 0; }
+int cuCtxGetCurrent(const void** context) { return give(context, &in_flight); }
+int cuCtxGetDevice(int* device) { return give(device, 0); }
+int cuStreamGetCtx(Stream*, const void** context) { return cuCtxGetCurrent(context); }
+int cuStreamIsCapturing(Stream* stream, int* status) { return give(status, stream->capture != nullptr); }
 int cuDevicePrimaryCtxRelease(int) {
     if (FILE* log = getenv("FAKE_CUDA_LOG") ? fopen(getenv("FAKE_CUDA_LOG"), "a") : nullptr)
         fputs(in_flight ? "context busy\n" : "context drained\n", log), fclose(log);
@@ -158,6 +192,7 @@ int cuDevSmResourceSplitByCount(Resource* group, unsigned*, const Resource* whol
 }
 
 int cuMemAlloc(void** address, size_t size) { return give(address, reserve(size)); }
+int cuMemAllocFromPoolAsync(void** address, size_t size) { return cuMemAlloc(address, size); }
 int cuMemHostAlloc(void** address, size_t size) { return give(address, reserve(size)); }
 int cuMemAddressReserve(void** address, size_t size) { return give(address, reserve(size)); }
 int cuMemGetAllocationGranularity(size_t* size) { return give(size, 1 << 16); }
@@ -173,11 +208,18 @@ int cuMemMap(void* address, size_t size, size_t, long handle) {
 int cuMemcpyDtoH(void* to, const void* from, size_t size) { return memcpy(to, from, size), 0; }
 int cuMemcpyHtoDAsync(void* to, const void* from, size_t size) { return memcpy(to, from, size), 0; }
 int cuMemcpyDtoDAsync(void* to, const void* from, size_t size) { return memcpy(to, from, size), 0; }
-int cuMemsetD8Async(void* to, unsigned char value, size_t size) { return memset(to, value, size), 0; }
+int cuMemsetD8Async(void* to, unsigned char value, size_t size) {
+    return value || size < 1 << 26 ? memset(to, value, size), 0 : 0;  // so much is only ever new, and so zero
+}
 int cuStreamWriteValue32_v2(Stream*, unsigned* address, unsigned value) { return give(address, value); }
 int cuStreamWriteValue64_v2(Stream*, u64* address, u64 value) { return give(address, value); }
 
-int cuLibraryGetKernel(const Kernel** found, void*, const char* name) { return kernels.count(name) ? give(found, &kernels.at(name)) : 500; }
+int cuLibraryGetKernel(const Kernel** found, void*, const char* name) {
+    if (kernels.count(name)) return give(found, &kernels.at(name));
+    void* gemm = strncmp(name, "gemm_", 5) ? nullptr : dlsym(dlopen("libcuda.so.1", RTLD_NOW), name);
+    const auto work = [](unsigned, void** v) { return word(v[5]) * word(v[6]) * word(v[7]); };
+    return gemm ? give(found, new Kernel(if_small(kernel(decltype(&engine::gemm_fp32_naive_16x16)(gemm)), work))) : 500;
+}
 int cuLibraryGetGlobal(void** address, size_t* size) { return *size = 8, give(address, new u64); }
 int cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks) { return give(blocks, 1); }
 int cuLaunchKernel(const Kernel* function, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned, unsigned, unsigned,
@@ -208,7 +250,8 @@ int cuStreamCreate(Stream** stream) { return give(stream, new Stream); }
 int cuGreenCtxStreamCreate(Stream** stream) { return give(stream, new Stream); }
 int cuStreamQuery(Stream* stream) { return stream->pending ? kNotReady : 0; }
 int cuEventCreate(Stream** event) { return give(event, new Stream); }
-int cuEventRecord(Stream* event, Stream*) { return submit(event, [] {}); }
+int cuEventRecord(Stream* event, Stream*) { return submit(event, [event] { event->time_ns = gpu_clock_ns(); }); }
+int cuEventElapsedTime(float* ms, Stream* start, Stream* end) { return give(ms, (end->time_ns - start->time_ns) / 1e6); }
 int cuEventQuery(Stream* event) { return cuStreamQuery(event); }
 
 int cuStreamBeginCapture(Stream* stream) { return give(&stream->capture, new std::vector<Work>); }

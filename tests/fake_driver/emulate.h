@@ -130,6 +130,7 @@ inline bool __syncthreads_and(bool value) {
 }
 
 template <class T> T __ldg(const T* address) { return *address; }
+template <class T> T __ldcg(const T* address) { return *address; }
 template <class T> T __ldcv(const T* address) { return *address; }
 inline unsigned __float_as_uint(float value) { return same_bits<unsigned>(value); }
 inline float __uint_as_float(unsigned value) { return same_bits<float>(value); }
@@ -152,6 +153,7 @@ inline unsigned __byte_perm(unsigned x, unsigned y, unsigned selector) {
 }
 inline void sincospif(float x, float* sine, float* cosine) { *sine = std::sin(M_PI * x), *cosine = std::cos(M_PI * x); }
 inline unsigned atomicAdd(unsigned* address, unsigned value) { return __sync_fetch_and_add(address, value); }
+inline unsigned atomicInc(unsigned* address, unsigned last) { return std::exchange(*address, *address >= last ? 0 : *address + 1); }
 inline unsigned atomicCAS(unsigned* address, unsigned expected, unsigned value) {
     return __sync_val_compare_and_swap(address, expected, value);
 }

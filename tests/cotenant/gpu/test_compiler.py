@@ -5,11 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from cotenant.controller.bracket import SOURCE as BRACKET_SOURCE
+from cotenant.engine import ladder
 from cotenant.errors import CompileError
 from cotenant.gpu import compiler
 from cotenant.hbm_guard.cubin import read_cubin
+from cotenant.hbm_guard.flags import insert_flag_gates
 from cotenant.synthetic.workload import SOURCE as SYNTHETIC_SOURCE
-from cotenant.tenants import engine, flooder, program, service, stand_ins
+from cotenant.tenants import flooder, fma, program, service, stand_ins
 from experiments.kernels.baseline import SOURCE as BASELINE_SOURCE
 from inline import kernels
 from inline.job import NUM_THREADS
@@ -22,14 +24,15 @@ ELF = b"\x7fELF"
 RADIO = [*PRACH_KERNELS.values(), *SRS_KERNELS.values()]
 PLAIN = [BRACKET_SOURCE, SYNTHETIC_SOURCE, kernels.DECOMPRESS_SOURCE, ROOT / "tests/cotenant/gc/probes.cu"]
 PLAIN += [BASELINE_SOURCE, ROOT / "experiments/disturber.cu", ROOT / "tests/cotenant/shim/kernels.cu"]
-GATED = [engine.SOURCE, flooder.SOURCE, ROOT / "tests/cotenant/hbm_guard/kernels.cu"]
+GATED = [flooder.SOURCE, fma.SOURCE, ROOT / "tests/cotenant/hbm_guard/kernels.cu"]
 
 
 def test_these_are_all_the_kernels():
     found = {
         path for package in ("cotenant", "inline", "tests", "experiments") for path in (ROOT / package).rglob("*.cu")
     }
-    assert found == {*PLAIN, *GATED, service.MARK_SOURCE, *stand_ins.SOURCES.values(), *(spec.source for spec in RADIO)}
+    own = {ladder.SOURCE, service.MARK_SOURCE, *stand_ins.SOURCES.values()}
+    assert found == {*PLAIN, *GATED, *own, *(spec.source for spec in RADIO)}
 
 
 @pytest.mark.parametrize("spec", RADIO, ids=lambda spec: spec.name)
@@ -60,6 +63,21 @@ def test_the_launch_gate_compiles(arch):
 def test_cotenant_kernels_assemble_with_and_without_gates(source, arch):
     assert b"cotenant_holds" in program.build(source, arch, gated=True)
     assert b"cotenant_holds" not in program.build(source, arch, gated=False)
+    assert b"cotenant_holds" in program.build(source, arch, gated=True, gates=insert_flag_gates)
+
+
+def test_the_ladder_assembles_with_gates_for_every_card():
+    """`test_emulated.py` builds it with none."""
+    builds = [(arch, {}) for arch in ARCHS] + [(90, {"gates": insert_flag_gates})]
+    names = {f"gemm_{precision}_{each}" for precision, variants in ladder.VARIANTS.items() for each in variants}
+
+    def build(arch, gates):
+        return program.build(ladder.SOURCE, arch, gated=True, **gates, FP32=1, FP16=1, INT8=1)
+
+    with ThreadPoolExecutor(2) as threads:
+        for data in threads.map(build, *zip(*builds, strict=True)):
+            assert b"cotenant_holds" in data
+            assert set(read_cubin(data, "gemm").kernels) == {*names, "activate", "randomise"}
 
 
 def test_an_edit_changes_the_build(tmp_path):

@@ -3,10 +3,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from cotenant.engine.ladder import VARIANTS, Ladder, Product
+from cotenant.engine.linear import VALUE_TYPES, from_tiles
+from cotenant.engine.resources import Pool
 from cotenant.gc.pairs import create_halves
+from cotenant.hbm_guard.flags import insert_flag_gates
 from cotenant.hbm_guard.holds import MAX_WAIT_NS, TABLE_DTYPE
-from cotenant.tenants.engine import BATCH, TILE, Engine
+from cotenant.modes import Precision
+from cotenant.tenants.engine import BATCH, WIDTH, Engine
 from cotenant.tenants.flooder import Flooder
+from cotenant.tenants.fma import Fma
 from cotenant.tenants.program import load
 
 pytestmark = pytest.mark.gpu
@@ -89,27 +95,58 @@ def test_divergent_code_is_bit_identical_when_gated(gpu, holds, half):
     assert np.array_equal(*outputs)
 
 
-@pytest.mark.parametrize("program", [Engine, Flooder])
+@pytest.mark.parametrize("program", [Engine, Flooder, Fma])
 def test_built_in_cotenants_are_bit_identical_when_gated(gpu, holds, half, program):
     plain, gated = program(gpu, None), program(gpu, holds.address)
     plain.enqueue(gpu.stream)
+    gated.prepare(half)
     holds.flicker()
     gated.enqueue(half)
-    half.wait()
+    half.wait(), gpu.stream.wait()
     assert np.isfinite(plain.output()).all()
     assert len(np.unique(plain.output())) > 1000
     assert plain.output().tobytes() == gated.output().tobytes()
 
 
-def test_the_engine_agrees_with_numpy(gpu):
-    width = 4096
-    engine = Engine(gpu, None, width, num_layers=3)
+def test_a_flag_gate_waits_only_while_its_flag_is_set(gpu, holds):
+    flag, count = gpu.upload(np.zeros(1, np.uint32)), 20
+    kernel, times = load(gpu, KERNELS, flag, insert_flag_gates).kernel("log_turns", 1), gpu.allocate(8 * count)
+    waits = []
+    for value in (0, 1):
+        gpu.write(flag, np.array([value], np.uint32))
+        gpu.stream.launch(kernel, 1, times, np.uint32(count))
+        gpu.stream.wait()  # which a gate that never gave up would not allow
+        waits.append(np.median(np.diff(gpu.read(times, np.int64, count))) >= MAX_WAIT_NS)
+    assert waits == [False, True]
+
+
+@pytest.mark.parametrize("precision", Precision)
+def test_every_rung_is_bit_identical_with_either_gate(gpu, holds, half, precision):
+    pool = Pool(gpu)
+    flag, plain = pool.allocate(4), Ladder(gpu, pool, precision)
+    gated = (Ladder(gpu, pool, precision, holds.address), Ladder(gpu, pool, precision, flag, insert_flag_gates))
+    layer, x = plain.random_layer(4224, 2176, 0), plain.random(333 * 4224, plain.value_bytes, 0, 1)
+    for variant in VARIANTS[precision]:
+        rows, outputs = 333 if variant.rows > 32 else 37, []
+        for ladder in (plain, *gated):
+            y = pool.allocate(rows * layer.outputs * plain.value_bytes)
+            holds.flicker()
+            ladder.launch(half, variant, Product(layer, x, y, rows, True))
+            for value in (1, 0, 1, 0):
+                gpu.write(flag, np.array([value], np.uint32))
+            half.wait()
+            outputs.append(gpu.read(y, VALUE_TYPES[precision], rows * layer.outputs))
+        assert len(np.unique(outputs[0])) > 1000
+        assert outputs[0].tobytes() == outputs[1].tobytes() == outputs[2].tobytes(), variant
+
+
+def test_the_default_engine_agrees_with_numpy(gpu):
+    """In the last layer, of which the first outputs are enough: they take all the inputs."""
+    engine = Engine(gpu, None)
     engine.enqueue(gpu.stream)
     gpu.stream.wait()
-    x = gpu.read(engine.input, np.float16, BATCH * width).reshape(BATCH, width)
-    for weights, bias in engine.layers:
-        tiles = gpu.read(weights, np.float16, width**2).reshape(width // TILE, -1, TILE, TILE)
-        matrix = tiles.swapaxes(1, 2).reshape(width, width).astype(np.float64)
-        x = np.maximum(x @ matrix.T + gpu.read(bias, np.float16, width), 0).astype(np.float16)
-    expected = x.astype(np.float64)
-    assert np.linalg.norm(engine.output() - expected) < 1e-3 * np.linalg.norm(expected)
+    last = engine.network.batches[0][-1]
+    x = gpu.read(last.x, np.float16, BATCH * WIDTH).reshape(BATCH, WIDTH).astype(np.float64)
+    weights = from_tiles(gpu.read(last.layer.weights, np.float16, 256 * WIDTH), WIDTH)
+    expected = x @ weights + gpu.read(last.layer.bias, np.float32, 256)
+    assert np.linalg.norm(engine.output()[:, :256] - expected) < 1e-3 * np.linalg.norm(expected)
