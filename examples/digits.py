@@ -4,6 +4,7 @@ python examples/digits.py FOLDER [--scenario FILE] [options of `cotenant run`]
 """
 
 import argparse
+import signal
 import subprocess
 import sys
 from importlib.resources import files
@@ -40,6 +41,7 @@ def main() -> int:
     (folder / "digits.yml").write_text(yaml.safe_dump(scenario, sort_keys=False))
 
     run = [sys.executable, "-m", "cotenant", "run", folder / "digits.yml", "--backend", "gpu", "--out", folder / "run"]
+    signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for the run, which must drain the GPU
     status = subprocess.run(run + options).returncode
     if not (folder / "run/outputs.npy").exists():
         return status or 1

@@ -251,7 +251,10 @@ int cuGreenCtxStreamCreate(Stream** stream) { return give(stream, new Stream); }
 int cuStreamQuery(Stream* stream) { return stream->pending ? kNotReady : 0; }
 int cuEventCreate(Stream** event) { return give(event, new Stream); }
 int cuEventRecord(Stream* event, Stream*) { return submit(event, [event] { event->time_ns = gpu_clock_ns(); }); }
-int cuEventElapsedTime(float* ms, Stream* start, Stream* end) { return give(ms, (end->time_ns - start->time_ns) / 1e6); }
+int cuEventElapsedTime(float* ms, Stream* start, Stream* end) {
+    while (end->pending) usleep(10);
+    return give(ms, (end->time_ns - start->time_ns) / 1e6);
+}
 int cuEventQuery(Stream* event) { return cuStreamQuery(event); }
 
 int cuStreamBeginCapture(Stream* stream) { return give(&stream->capture, new std::vector<Work>); }
