@@ -18,7 +18,7 @@ from cotenant.tenants.fma import Fma
 from cotenant.tenants.meter import Progress
 from cotenant.tenants.program import BuiltIn
 
-_PROGRAMS: dict[str, Callable[..., BuiltIn]] = {"engine": Engine, "flooder": Flooder, "fma": Fma}
+PROGRAMS: dict[str, Callable[..., BuiltIn]] = {"engine": Engine, "flooder": Flooder, "fma": Fma}
 _WARM_UP_STEPS = 50
 
 
@@ -30,7 +30,7 @@ def _main(channel: Channel) -> None:
             timetable.holds if timetable and start["gated"] else None,
             start["options"].pop("outputs", None),
         )
-        program = _PROGRAMS[start["program"]](gpu, holds, **start["options"])
+        program = PROGRAMS[start["program"]](gpu, holds, **start["options"])
         stepper = Stepper(gpu, program, timetable if start["partitioned"] else None)
         try:
             for _ in range(_WARM_UP_STEPS):

@@ -6,14 +6,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from cotenant.engine import Engine, Layer, linear, tuner
+from cotenant.engine import Engine, Layer, linear, tuner, write_mini
 from cotenant.engine.ladder import VARIANTS, Ladder, Product, candidates
 from cotenant.engine.layers import entries_of
 from cotenant.engine.linear import VALUE_TYPES, pad
 from cotenant.engine.resources import Pool
 from cotenant.gc.pairs import create_halves
 from cotenant.modes import Precision, Rung
+from cotenant.scenarios import scenario
 from cotenant.tenants.fma import Fma
+from cotenant.tenants.process import PROGRAMS
 
 pytestmark = pytest.mark.gpu
 
@@ -140,3 +142,17 @@ def test_the_fma_stressor_does_the_work_that_it_counts(gpu):
         chains = (chains.astype(np.longdouble) ** 2 - np.float32(1.9)).astype(np.float32)
     np.testing.assert_allclose(program.output(), chains.reshape(-1, 32 * 8).sum(axis=1), atol=1e-3)
     assert program.units_per_step == 2 * chains.size * 64 / 1e9
+
+
+@pytest.mark.parametrize(
+    ("block", "units"),
+    [
+        ("{program: fma, blocks: 3, fmas: 256}", 2 * 3 * 256 * 256 / 1e9),
+        ("{program: flooder, blocks: 3, block_kib: 64}", 3 * 65_536 / 1e9),
+        ("{weights: m.mini, batch: 3, precision: int8}", 3),
+    ],
+)
+def test_a_scenarios_options_set_the_size_of_a_step(gpu, tmp_path, block, units):
+    write_mini(tmp_path / "m.mini", [Layer(np.ones((2, 2)))])
+    parsed = scenario.parse(f"radio: {{cells: 1}}\ncotenant: {block}", str(tmp_path / "s.yml"))
+    assert PROGRAMS[parsed.cotenant](gpu, None, **parsed.cotenant_options).units_per_step == units
