@@ -3,13 +3,11 @@
 Gates are open throughout, so this is what they cost a kernel that they do not stop.
 """
 
-import argparse
 import json
 import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from statistics import median
 from typing import Any
 
@@ -30,6 +28,7 @@ from cotenant.tenants.engine import BATCH, NUM_LAYERS, WIDTH
 from cotenant.tenants.flooder import Flooder
 from cotenant.tenants.fma import Fma
 from experiments.cublas import Cublas
+from experiments.parts import read_arguments
 
 Figures = dict[str, Any]
 Enqueue = Callable[[Stream], None]
@@ -163,19 +162,14 @@ PARTS = ("ladder", "model", "stressors")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out", type=Path)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; all by default")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.parts) - set(PARTS):
-        parser.error(f"no such part: {', '.join(unknown)}")
+    out, parts = read_arguments(__doc__, PARTS)
     with Gpu() as gpu:
         bench = Bench(gpu)
         results: Figures = {"format": "cotenant-engine", "version": 1, "gpu": gpu.info.name}
         results |= {"cuda_version": gpu.info.cuda_version, "cublas_version": bench.cublas.version}
-        for name in arguments.parts or PARTS:
+        for name in parts:
             results[name] = getattr(bench, name)()
-            arguments.out.write_text(json.dumps(results, indent=1) + "\n")
+            out.write_text(json.dumps(results, indent=1) + "\n")
             print(name, json.dumps(results[name]), flush=True)
 
 

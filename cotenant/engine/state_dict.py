@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes  # noqa: F401  It gives NumPy, and so safetensors, bfloat16.
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
@@ -30,6 +29,8 @@ def _opened(path: Path) -> Iterator[Any]:
 
 
 def _load(path: Path, prefix: str, has_bias: bool) -> Layer:
+    import ml_dtypes  # noqa: F401  It gives NumPy, and so safetensors, bfloat16; but it is slow to import.
+
     with _opened(path) as file:
         weights = file.get_tensor(f"{prefix}weight").astype(np.float32, copy=False)
         return Layer(weights.T, file.get_tensor(f"{prefix}bias").astype(np.float32) if has_bias else None)

@@ -1,6 +1,5 @@
 """Time the radio's kernels beside a cuFFT baseline: ``python -m experiments.kernels OUT.json [PART...]``."""
 
-import argparse
 import json
 import os
 import time
@@ -8,7 +7,6 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,6 +18,7 @@ from experiments.kernels import cases
 from experiments.kernels.baseline import Baseline
 from experiments.kernels.bench import Bench, Implementation
 from experiments.kernels.cases import Case
+from experiments.parts import read_arguments
 from inline import kernels
 from inline.kernels import RadioKernels
 from inline.srs.job import SrsJob
@@ -135,15 +134,10 @@ def measure(name: str, case: Case, num_sms: int, ceilings: Figures) -> Figures:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out", type=Path)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(CASES)}; all by default")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.parts) - set(CASES):
-        parser.error(f"no such part: {', '.join(unknown)}")
+    out, parts = read_arguments(__doc__, CASES)
     os.environ["CUDA_DEVICE_MAX_CONNECTIONS"] = "32"
     with ProcessPoolExecutor() as processes:
-        futures = {name: processes.submit(CASES[name]) for name in arguments.parts or CASES}
+        futures = {name: processes.submit(CASES[name]) for name in parts}
         info = setup.require_gpu("this experiment")
         context = Gpu()  # keeps the context from one case to the next
         prepared = {name: future.result() for name, future in futures.items()}
@@ -160,7 +154,7 @@ def main() -> None:
         results |= {"cuda_version": info.cuda_version, "ceilings": ceilings}
         for name, case in prepared.items():
             results[name] = measure(name, case, info.num_sms, ceilings)
-            arguments.out.write_text(json.dumps(results, indent=1) + "\n")
+            out.write_text(json.dumps(results, indent=1) + "\n")
             print(name, json.dumps(results[name]), flush=True)
 
 
