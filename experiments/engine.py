@@ -83,24 +83,29 @@ class Bench:
         layer, x = plain.random_layer(inputs, outputs, 0, count), plain.random(count * rows * inputs, size, 0, 1)
         product = Product(layer, x, self.pool.allocate(count * rows * outputs * size), rows, True, count)
 
+        poison = self.pool.upload(np.full(count * rows * outputs, np.nan, values))
+
         def result(enqueue: Enqueue) -> NDArray[Any]:
-            gpu.write(product.y, np.full(count * rows * outputs, np.nan, values))
+            gpu.copy(product.y, poison, count * rows * outputs * size)
             enqueue(gpu.stream)
             gpu.stream.wait()
             return gpu.read(product.y, values, count * rows * outputs).reshape(-1, outputs)
 
-        # The first product's corner is checked against NumPy.
+        # The first product's corner, 16 by 128, is checked against NumPy.
         sample = gpu.read(x, values, 16 * inputs).reshape(16, inputs).astype(np.float64)
-        stored = gpu.read(layer.weights, WEIGHT_TYPES[precision], inputs * outputs)
-        weights = stored.reshape(inputs, -1)[:, :128] if size == 4 else from_tiles(stored[: 128 * inputs], inputs)
+        dtype, pitch = WEIGHT_TYPES[precision], outputs * plain.weight_bytes
+        head = gpu.read(layer.weights, dtype, 128 * inputs)
+        strips = (gpu.read(layer.weights + row * pitch, dtype, 64 * outputs) for row in range(0, inputs, 64))
+        left = np.concatenate([strip.reshape(64, outputs)[:, :128].copy() for strip in strips])
+        weights = left if precision == Precision.FP32 else from_tiles(head, inputs)
         if precision == Precision.INT8:
             weights = (weights - 128.0) * gpu.read(layer.scales, np.float32, 128)
         expected = np.maximum(sample @ weights + gpu.read(layer.bias, np.float32, 128), 0)
         figures: Figures = {}
         if precision != Precision.INT8:
             library = self._library([product], size)
-            for name, matrix in zip(library, (stored.reshape(inputs, -1), stored.reshape(-1, inputs).T), strict=True):
-                _require_close(name, result(library[name])[:16, :128], sample @ matrix[:, :128])
+            for name, matrix in zip(library, (left, head.reshape(128, inputs).T), strict=True):
+                _require_close(name, result(library[name])[:16, :128], sample @ matrix)
             figures["cublas"] = _race(gpu.stream, library, 1000)
         rungs = [rung for rung in Rung if rung not in (Rung.AUTO, Rung.TENSOR)] if size == 4 else [Rung.TENSOR]
         for variant in (each for rung in rungs for each in candidates(precision, rung, rows)):
@@ -109,17 +114,14 @@ class Bench:
             }
             first, *others = map(result, builds.values())
             _require_close(str(variant), first[:16, :128], expected)
-            if not all(np.array_equal(first, other) for other in others):
+            if not all(np.array_equal(first.view(np.uint32), other.view(np.uint32)) for other in others):
                 raise CotenantError(f"gates change the result of {variant}")
             figures[str(variant)] = _race(gpu.stream, builds, 1000)
         return figures
 
-    def ladder(self) -> Figures:
+    def ladder(self, shape: tuple[int, int, int, int]) -> Figures:
         """Every kernel's time in µs."""
-        return {
-            name: {"shape": shape} | {precision: self._rungs(precision, *shape) for precision in Precision}
-            for name, shape in SHAPES.items()
-        }
+        return {"shape": shape} | {precision: self._rungs(precision, *shape) for precision in Precision}
 
     def model(self) -> Figures:
         """A step of the default model in µs: on the whole GPU, in bursts of 0.2 s; and on some tiers' other halves."""
@@ -158,7 +160,11 @@ class Bench:
         return figures
 
 
-PARTS = ("ladder", "model", "stressors")
+PARTS: dict[str, Callable[[Bench], Figures]] = {
+    "model": Bench.model,
+    **{name: partial(Bench.ladder, shape=shape) for name, shape in SHAPES.items()},
+    "stressors": Bench.stressors,
+}
 
 
 def main() -> None:
@@ -168,7 +174,7 @@ def main() -> None:
         results: Figures = {"format": "cotenant-engine", "version": 1, "gpu": gpu.info.name}
         results |= {"cuda_version": gpu.info.cuda_version, "cublas_version": bench.cublas.version}
         for name in parts:
-            results[name] = getattr(bench, name)()
+            results[name] = PARTS[name](bench)
             out.write_text(json.dumps(results, indent=1) + "\n")
             print(name, json.dumps(results[name]), flush=True)
 
