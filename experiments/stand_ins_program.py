@@ -3,6 +3,7 @@
 import importlib
 import json
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -21,6 +22,8 @@ LAYERS = {
     torch.float8_e4m3fn: [(10240, 8192), (8192, 8192), (57344, 8192), (8192, 28672)],
 }
 ROWS = (64, 8192)
+
+_COOLING_S = 0.1  # or a long product would lower the clock of the next
 
 
 def _product(dtype: Any, m: int, n: int, k: int) -> Any:
@@ -49,6 +52,7 @@ def _times_us(product: Any, sms: int) -> dict[str, float]:
     products = tuner.rotation(product)
 
     def time_us(launch: Callable[[Any], None]) -> float:
+        time.sleep(_COOLING_S if product.shape.m == ROWS[-1] else 0)
         launches = [partial(launch, each) for each in products]
         return round(float(tuner.time_us(launches, product.shape.duration_ns(sms))), 1)
 
@@ -69,7 +73,7 @@ def main() -> None:
             importlib.import_module("vllm._C_stable_libtorch")
     torch.cuda.set_stream(torch.cuda.Stream())
     results = {}
-    for m in ROWS:  # the short ones first, as the long ones leave the card hot
+    for m in ROWS:
         for dtype, layers in LAYERS.items():
             for n, k in layers:
                 product = _product(dtype, m, n, k)

@@ -115,7 +115,7 @@ class _Radio:
             tally.update(self._workload.drain(is_last=is_last))
             total.update(tally)
             if governor:
-                governor.update(time.monotonic())
+                governor.update(time.monotonic(), set(records["tier"].tolist()) - {0})
                 self._lanes.set_rest(governor.rest * slot_us)
             if len(records) or tally or time.monotonic() - sent_s > _HEARTBEAT_S:
                 sent_s = time.monotonic()

@@ -90,6 +90,6 @@ def _cublas() -> Any:
 
 
 def size_cublas_for(handle: int, num_sms: int) -> None:
-    """A grid that cuBLAS sizes for the whole card takes two waves on any half. 0 undoes this."""
+    """A grid that cuBLAS sizes for the whole card has a nearly empty second wave on a large half. 0 undoes this."""
     if library := _cublas():
         library.cublasSetSmCountTarget(c_void_p(handle), num_sms)

@@ -16,6 +16,7 @@ from .tuner import multiply
 
 _DTYPES = (torch.bfloat16, torch.float16, torch.float32)
 _MIN_NS_ON_ONE_SM = 400_000  # a product of about 4 µs gains nothing from gates of its own
+_LARGE_HALF = 0.75
 
 _libraries: list[Any] = []  # a registration lasts as long as its library
 
@@ -49,7 +50,8 @@ def fits(out: torch.Tensor, x: torch.Tensor, b: torch.Tensor) -> bool:
 @contextmanager
 def _sized_for_the_half() -> Iterator[None]:
     handle = torch.cuda.current_blas_handle()
-    driver.size_cublas_for(handle, num_sms())
+    # On a half of 76 of 132 SMs, cuBLAS is slower when it is told.
+    driver.size_cublas_for(handle, num_sms() if num_sms() > _LARGE_HALF * driver.card_sms() else 0)
     try:
         yield
     finally:
