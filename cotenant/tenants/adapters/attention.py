@@ -1,26 +1,19 @@
-"""Stand in for FlashAttention while vLLM only decodes, and for its writes to the cache: `stand_ins/attention.cu`."""
+"""Launch the kernels of `stand_ins/attention.cu`: attention for one new token each, and writes to the cache."""
 
 from __future__ import annotations
 
-import inspect
 import math
 import struct
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
-from . import counters, driver, linear
+from . import driver, linear
 
 DECODING, STORING = struct.Struct("<3Q4I7Q5If"), struct.Struct("<3Q4I3Q3I4x")
 
 _WARPS, _TILE_TOKENS, _MAX_GROUP, _MAX_BATCH, _WIDTHS = 8, 16, 8, 1024, (64, 128)
 _MAX_STRIDE = 2**31
-
-# FlashAttention's arguments that make a `Decoding`; that steer only its own schedule; and that only FP8 needs.
-_USED = ("q", "k", "v", "out", "cu_seqlens_q", "seqused_k", "block_table", "softmax_scale")
-_UNDERSTOOD = {*_USED, "max_seqlen_q", "max_seqlen_k", "causal", "window_size"}
-_UNDERSTOOD |= {"scheduler_metadata", "fa_version", "num_splits", "q_descale", "k_descale", "v_descale"}
 
 
 def defines(dtype: str, width: int) -> str:
@@ -36,7 +29,7 @@ def _cache(keys: torch.Tensor, values: torch.Tensor) -> tuple[int, ...]:
     return keys.data_ptr(), values.data_ptr(), *(2 * each for each in keys.stride()[:3]), *keys.shape[1:3]
 
 
-def _is_cache(keys: torch.Tensor, values: torch.Tensor, *tokens: torch.Tensor) -> bool:
+def is_cache(keys: torch.Tensor, values: torch.Tensor, *tokens: torch.Tensor) -> bool:
     """Whether the first two are pages of 16-bit heads, and the others rows of such heads."""
     width = keys.shape[-1]
     return (
@@ -70,8 +63,7 @@ class Decoding(NamedTuple):
     @property
     def suits_our_kernel(self) -> bool:
         return (
-            all(each is not None for each in self)
-            and _is_cache(self.keys, self.values, self.queries, self.out)
+            is_cache(self.keys, self.values, self.queries, self.out)
             and self.queries.shape[1] <= _MAX_GROUP * self.keys.shape[2]
             and 1 < len(self.starts) <= _MAX_BATCH + 1
             and self.out.is_contiguous()
@@ -108,37 +100,3 @@ def store(
     addresses = (each.data_ptr() for each in (key, value, slots))
     argument = STORING.pack(*_cache(keys, values), *addresses, len(slots), 2 * key.stride(0), 2 * value.stride(0))
     _launch("store_in_pages", keys, 0, argument)
-
-
-def instead_of_attention(stock: Callable[..., Any]) -> Callable[..., Any]:
-    """Wrap ``flash_attn_varlen_func``. A call with anything that we do not know goes to it."""
-    defaults = {name: each.default for name, each in inspect.signature(stock).parameters.items()}
-
-    def is_default(name: str, value: object) -> bool:
-        return value is None or (isinstance(value, int | float) and value == defaults.get(name))
-
-    def attend(*arguments: Any, **given: Any) -> Any:
-        if not arguments and given.get("max_seqlen_q") == 1:
-            decoding = Decoding._make(given.get(name) for name in _USED)
-            is_plain = all(name in _UNDERSTOOD or is_default(name, value) for name, value in given.items())
-            sees_all = list(given.get("window_size") or (-1, -1)) == [-1, -1]
-            if is_plain and sees_all and decoding.suits_our_kernel and (zeros := counters.of_stream()) is not None:
-                decoding.run(zeros)
-                return decoding.out
-        return stock(*arguments, **given)
-
-    return attend
-
-
-def instead_of_store(stock: Callable[..., None]) -> Callable[..., None]:
-    """Wrap ``reshape_and_cache_flash``."""
-
-    def write(*arguments: Any, **options: Any) -> None:
-        if len(arguments) == 8 and not options:
-            key, value, keys, values, slots, cache_type, _, _ = arguments
-            is_plain = cache_type == "auto" and slots.dtype == torch.int64 and slots.is_contiguous()
-            if is_plain and _is_cache(keys, values, key, value):
-                return store(key, value, keys, values, slots)
-        return stock(*arguments, **options)
-
-    return write

@@ -1,4 +1,4 @@
-"""Cut a library's matrix product, which has no gates, into pieces that each fit between two holds."""
+"""Cut a library's matrix product or attention, which has no gates, into pieces that each fit between two holds."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ FLOPS_PER_NS = {"fp8": 9_000, "half": 4_800, "tf32": 2_200, "fp32": 350}
 _BYTES_PER_NS = 33
 _TILE_ROWS, _TILE_COLUMNS = 128, 256
 _FILL = 0.8  # of the window
+_ATTENTION_FLOPS_PER_NS = 2_000
+_ATTENTION_FILL = 0.35  # it starts at any time in a window, and waits if it does not fit the rest
 
 
 class Shape(NamedTuple):
@@ -69,3 +71,12 @@ def cut(shape: Shape, num_sms: int, window_ns: int) -> list[Piece]:
         for c in columns
         for r in rows
     ]
+
+
+def cut_heads(flops: int, heads: int, num_sms: int, window_ns: int) -> tuple[int, int]:
+    """Return how many of the cache's heads each piece of attention takes, and how long."""
+    head_ns = flops // (heads * num_sms * _ATTENTION_FLOPS_PER_NS) + 1
+    fitting = [
+        step for step in range(1, heads + 1) if heads % step == 0 and step * head_ns <= _ATTENTION_FILL * window_ns
+    ]
+    return (step := max(fitting, default=1)), step * head_ns

@@ -105,7 +105,7 @@ def _adapt_attention() -> None:
     """Without these two, attention stays behind launch gates."""
     if os.environ.get("VLLM_BATCH_INVARIANT", "0") != "0":
         return
-    from .attention import instead_of_attention, instead_of_store
+    from .vllm_attention import instead_of_attention, instead_of_store
 
     with suppress(ImportError, AttributeError):
         backend: Any = importlib.import_module(FLASH_ATTENTION)

@@ -58,19 +58,13 @@ def test_vllm_serves_requests_while_the_radio_runs(cli, tmp_path, port):
     options = ["--hf-overrides", '{"vocab_size": 32768}', "--max-model-len", 1024, "--max-num-seqs", 32]
     options += ["--kv-cache-memory-bytes", 1 << 29, "--gpu-memory-utilization", 0.05]
     load = ("--load", f"http://127.0.0.1:{port}", "--load-seconds", 1)
-    done = cli(
-        "run",
-        "--cells",
-        1,
-        "--json",
-        *load,
-        "--",
-        *llamas.serve_command(tmp_path, "tiny", port),
-        *options,
-        status=(0, 1),
+    process = cli.start(
+        "run", "--cells", 1, "--json", *load, "--", *llamas.serve_command(tmp_path, "tiny", port), *options
     )
-    summary = json.loads(done.stdout)
-    assert all("deadline" in failure for failure in summary["failures"]), done.stderr
+    out, said = process.communicate(timeout=280)  # vLLM logs a traceback, as it has no tokenizer
+    assert process.returncode in (0, 1), said
+    summary = json.loads(out)
+    assert all("deadline" in failure for failure in summary["failures"]), said
     assert summary["srs"]["matched"] == summary["srs"]["estimated"] > 0
     assert summary["cotenant"]["tokens"]["count"] >= 64 * 256
     assert summary["cotenant"]["coverage"]["in_kernel"] > 0

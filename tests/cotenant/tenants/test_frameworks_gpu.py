@@ -9,6 +9,7 @@ from tests.support import ROOT
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.gpu
+needs_vllm = pytest.mark.skipif(not importlib.util.find_spec("vllm"), reason="needs vLLM")
 
 PROGRAMS = Path(__file__).with_name("torch_programs.py")
 BF16_ROUNDING = 2**-8
@@ -62,13 +63,22 @@ def test_stand_ins_are_right_and_bit_identical_to_ungated_ones(real_host):
     assert [name for name, (value, _) in results[0].items() if not torch.equal(value, results[1][name][0])] == []
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("vllm"), reason="needs vLLM")
+@needs_vllm
+def test_a_long_prefill_is_cut_to_fit_between_holds(real_host):
+    shared, stock = run_both(real_host, "prefill")
+    assert error(shared["out"], stock["out"]) < BF16_ROUNDING
+    assert any("FlashAttn" in name for name in real_host.service.coverage.times_ns["at_launch"])
+
+
+@needs_vllm
 @pytest.mark.parametrize(("name", "rounding"), [("vllm_bf16", 2 * BF16_ROUNDING), ("vllm_fp8", 2**-4)])
 def test_logits_agree_with_stock_vllm(real_host, name, rounding):
     shared, stock = run_both(real_host, name)
     coverage = real_host.service.coverage.figures()
-    print(error(shared["logits"], stock["logits"]), coverage)
+    ours, theirs = (error(each["logits"], stock["exact"]) for each in (shared, stock))
+    print(f"from stock {error(shared['logits'], stock['logits']):.4f}; from float32 {ours:.4f}, stock {theirs:.4f}")
     assert len(stock["logits"]) == 60
-    assert error(shared["logits"], stock["logits"]) < rounding
     assert not coverage["refused"]
     assert {"narrow_linear", "decode_attention"} <= set(real_host.service.coverage.times_ns["in_kernel"])
+    assert ours < 1.05 * theirs < 4 * rounding
+    assert error(shared["logits"], stock["logits"]) < rounding

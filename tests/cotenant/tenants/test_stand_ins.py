@@ -13,7 +13,7 @@ from tests.support import ROOT
 
 torch = pytest.importorskip("torch")
 
-from cotenant.tenants.adapters import attention, linear  # noqa: E402
+from cotenant.tenants.adapters import attention, linear, vllm_attention  # noqa: E402
 
 SHARES = """
 #include <map>
@@ -85,7 +85,7 @@ def launched(monkeypatch):
     names = []
     for name, value in {"is_hopper": True, "card_sms": 2, "stream": 0}.items():
         monkeypatch.setattr(attention.driver, name, lambda value=value: value)
-    monkeypatch.setattr(attention.counters, "of_stream", lambda: torch.zeros(16))
+    monkeypatch.setattr(vllm_attention.counters, "of_stream", lambda: torch.zeros(16))
     monkeypatch.setattr(attention, "_launch", lambda name, *_: names.append(name))
     return names
 
@@ -119,14 +119,39 @@ def test_only_plain_decoding_leaves_flash_attention(launched, change, is_ours):
         "softmax_scale": 1,
         "max_seqlen_q": 1,
     }
+    given["max_seqlen_k"] = 40
     for name, shape in {"cu_seqlens_q": 4, "seqused_k": 3, "block_table": (3, 3)}.items():
         given[name] = torch.zeros(shape, dtype=torch.int32)
-    attention.instead_of_attention(stock)(**given | change)
+    vllm_attention.instead_of_attention(stock)(**given | change)
     assert launched == ["decode_attention" if is_ours else "stock"]
 
 
+@pytest.mark.parametrize(("window_ns", "calls"), [(10**9, 1), (60_000, 2), (1, 6)])
+def test_prefill_is_cut_by_heads_to_fit_between_holds(monkeypatch, window_ns, calls):
+    seen = []
+
+    def stock(q, k, v, out, k_descale, scheduler_metadata, **_):
+        seen.append(scheduler_metadata)
+        out.copy_(q + (k + v * k_descale[0, :, None]).sum((0, 1)).repeat_interleave(2, 0))
+
+    monkeypatch.setattr(vllm_attention.shim, "window_ns", lambda: window_ns)
+    monkeypatch.setattr(vllm_attention.shim, "expect", lambda _: None)
+    monkeypatch.setattr(linear, "num_sms", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", bool)
+    shapes = {"q": (200, 12, 64), "out": (200, 12, 64), "k": (3, 16, 6, 64), "v": (3, 16, 6, 64), "k_descale": (1, 6)}
+    given = dict.fromkeys(("cu_seqlens_q", "seqused_k", "block_table", "softmax_scale", "scheduler_metadata"), 1)
+    given |= {name: torch.randint(9, shape) for name, shape in shapes.items()} | {
+        "max_seqlen_q": 200,
+        "max_seqlen_k": 200,
+    }
+    out = vllm_attention.instead_of_attention(stock)(**given).clone()
+    assert seen == ([1] if calls == 1 else [None] * calls)
+    stock(**given)
+    assert torch.equal(out, given["out"])
+
+
 def test_only_plain_writes_leave_vllms_kernel(launched):
-    write = attention.instead_of_store(lambda *_: launched.append("stock"))
+    write = vllm_attention.instead_of_store(lambda *_: launched.append("stock"))
     for cache_type, width in (("auto", 128), ("fp8", 128), ("auto", 96)):
         new, cache = half(3, 2, width), half(9, 16, 2, width)
         write(new, new, cache, cache, torch.arange(3), cache_type, None, None)

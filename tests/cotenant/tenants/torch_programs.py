@@ -78,6 +78,32 @@ def _write_weights(folder):
     save_file(weights, folder / "model.safetensors")
 
 
+@torch.no_grad()
+def _exact_logits(folder, tokens, count):
+    from transformers import LlamaForCausalLM
+
+    logits = LlamaForCausalLM.from_pretrained(folder, dtype=torch.float32)(tokens).logits[:, -count:].flatten(0, 1)
+    return logits - logits.mean(1, keepdim=True)
+
+
+def prefill():
+    """FlashAttention over 16 prompts, with Llama-70B's heads."""
+    from vllm.vllm_flash_attn import flash_attn_varlen_func as attend
+
+    if "COTENANT_PLAN" in os.environ:  # as the plugin does in a worker
+        from cotenant_adapters.vllm_attention import instead_of_attention
+
+        attend = instead_of_attention(attend)
+    torch.manual_seed(0)
+    q, cache = (torch.randn(shape, device="cuda").bfloat16() for shape in ((8192, 64, 128), (512, 16, 8, 256)))
+    counts, scales = torch.arange(512, dtype=torch.int32, device="cuda"), torch.ones(1, device="cuda").expand(16, 8)
+    given = {"q": q, "k": cache[..., :128], "v": cache[..., 128:], "out": torch.empty_like(q), "k_descale": scales}
+    given |= {"cu_seqlens_q": 512 * counts[:17], "seqused_k": counts[:16] * 0 + 512, "block_table": counts.view(16, 32)}
+    for _ in range(20):
+        out = attend(**given, max_seqlen_q=512, max_seqlen_k=512, softmax_scale=0.09, causal=True, fa_version=3)
+    return {"out": out[::31]}
+
+
 def _logprobs(**options):
     from vllm import LLM, SamplingParams
 
@@ -93,7 +119,8 @@ def _logprobs(**options):
     sampling = SamplingParams(temperature=0, max_tokens=12, logprobs=-1, allowed_token_ids=[7], detokenize=False)
     steps = [step for each in llm.generate(prompts, sampling, use_tqdm=False) for step in each.outputs[0].logprobs]
     values = torch.tensor([[step[token].logprob for token in sorted(step)] for step in steps], dtype=torch.float64)
-    return {"logits": values - values.mean(1, keepdim=True)}
+    tokens = torch.tensor([each["prompt_token_ids"] + [7] * 11 for each in prompts])
+    return {"logits": values - values.mean(1, keepdim=True), "exact": _exact_logits(folder, tokens, 12)}
 
 
 def vllm_bf16():
