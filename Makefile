@@ -8,6 +8,9 @@ NATIVE := CMakeLists.txt $(wildcard */native/* cotenant/shim/*)
 
 run: $(VENV)/.installed
 	$(BIN)/cotenant run $(ARGS)
+ifeq ($(ARGS),)
+	@$(BIN)/python -c 'from cotenant.gpu.driver import find_gpu; find_gpu()' 2>/dev/null || { echo; $(BIN)/cotenant plan; }
+endif
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest $(ARGS)

@@ -1,13 +1,37 @@
 """Bring a profile up to date."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
+from calibration import sweep
 from calibration.fit import fit_kind
+from calibration.options import CONDITIONS, SweepOptions
 from calibration.profile import Profile
-from calibration.sweep import sweep
+from calibration.samples import KindSweep, Samples
 from cotenant.controller.supervisor import Supervisor
 
+Progress = Callable[[int, int], None]
+"""Gets the slots done, and their total."""
+
 _MIN_RANGE_US = 500.0  # so that one sweep serves every tighter deadline
+
+
+def counting(progress: Progress, total: int) -> Callable[[int], None]:
+    done = 0
+
+    def advance(slots: int) -> None:
+        nonlocal done
+        done += slots
+        progress(done, max(done, total))
+
+    return advance
+
+
+def refit(profile: Profile, samples: Samples, keys: Sequence[str]) -> None:
+    for key in keys:
+        swept = samples.kinds[key]
+        profile.kinds[key] = fit_kind(swept.max_count, swept.range_us, swept.conditions)
+    profile.save()
 
 
 def calibrate(
@@ -15,11 +39,33 @@ def calibrate(
     profile: Profile,
     kinds: Sequence[int],
     deadline_us: float,
-    progress: Callable[[int, int], None],
+    options: SweepOptions,
+    progress: Progress,
 ) -> None:
-    """Sweep and fit the numbered ``kinds`` of the supervisor's workload, and save them in ``profile``."""
-    range_us = max(deadline_us, _MIN_RANGE_US)
-    for number, samples in sweep(supervisor, kinds, range_us, progress).items():
-        kind = supervisor.kinds[number]
-        profile.kinds[kind.key] = fit_kind(kind.max_count, range_us, samples)
-    profile.save()
+    """Sweep and fit the numbered ``kinds`` of the supervisor's workload, and save them in ``profile``.
+
+    The samples are saved after each kind and condition. What an interrupted sweep has saved is not run again.
+    """
+    samples, range_us = Samples.find(profile), max(deadline_us, _MIN_RANGE_US)
+    keys = [supervisor.kinds[number].key for number in kinds]
+    for number, key in zip(kinds, keys, strict=True):
+        fresh = KindSweep(supervisor.kinds[number].max_count, range_us, repr(options))
+        if key not in samples.unfinished or replace(samples.kinds.get(key, fresh), conditions={}) != fresh:
+            samples.kinds[key] = fresh
+        samples.kinds.setdefault(key, fresh)
+    samples.unfinished = keys
+    plans = list(zip(kinds, keys, sweep.plan(supervisor, kinds, range_us, options), strict=True))
+    left = {name: [each for each in plans if name not in samples.kinds[each[1]].conditions] for name in CONDITIONS}
+    advance = counting(progress, sum(plan.num_slots for own in left.values() for _, _, plan in own))
+    for together in (CONDITIONS[:1], CONDITIONS[1:]):
+        if not any(left[name] for name in together):
+            continue
+        with sweep.under(supervisor, together[0]):
+            for name in together:
+                for number, key, plan in left[name]:
+                    ran = (each for each in sweep.measure(supervisor, plan, name, advance) if len(each.records))
+                    samples.kinds[key].conditions[name] = [replace(each, counts=(each.counts[number],)) for each in ran]
+                    samples.save()
+    refit(profile, samples, keys)
+    samples.unfinished = []
+    samples.save()

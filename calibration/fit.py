@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from calibration.profile import KindFit, Terms
-from calibration.sweep import Sample
+from calibration.samples import Sample
 
 _TAIL = 0.999
 
@@ -13,7 +13,7 @@ _TAIL = 0.999
 def _fit(samples: Sequence[Sample], field: str, range_us: float, host_us: float) -> Terms:
     from sklearn.linear_model import LinearRegression  # slow to import, and most runs have a profile
 
-    design = np.array([(1, each.point.count / each.point.tier, each.point.count) for each in samples])
+    design = np.array([(1, each.counts[0] / each.tier, each.counts[0]) for each in samples])
     medians = np.array([np.median(each.records[field]) for each in samples], np.float64)
     # Between absolute errors, which the long slots rule, and relative ones, which the short ones rule.
     # Slots far past the deadline need only be predicted late, so they weigh little.

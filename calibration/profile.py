@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import json
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import asdict, astuple, dataclass, field, fields
 from pathlib import Path
 
-from cotenant.errors import InputError
+from calibration.stored import Measured, read_identity, read_time_us, reading
 from cotenant.gpu.driver import GpuInfo
 from cotenant.sizer.model import Curve, LatencyModel
 from cotenant.storage import cache_dir, write_whole
-from cotenant.textfile import open_text
 from cotenant.workload import Kind
 
 FORMAT = "cotenant-profile"
@@ -47,52 +45,35 @@ class KindFit:
 
 
 @dataclass(slots=True)
-class Profile:
-    """What was measured for one card, driver and kernel build."""
-
-    gpu: str
-    num_sms: int
-    cuda_version: str
-    build: str
+class Profile(Measured):
     kinds: dict[str, KindFit] = field(default_factory=dict)
 
     @classmethod
     def find(cls, gpu: GpuInfo, build: str) -> Profile:
+        return cls.of(Measured(gpu.name, gpu.num_sms, gpu.cuda_version, build))
+
+    @classmethod
+    def of(cls, card: Measured) -> Profile:
         """Return the stored profile, or an empty one."""
-        empty = cls(gpu.name, gpu.num_sms, gpu.cuda_version, build)
+        empty = cls(*card.identity)
         return cls.read(empty.path) if empty.path.exists() else empty
 
     @classmethod
     def read(cls, path: Path) -> Profile:
-        advice = "delete it, and the next run calibrates again"
-        with open_text(path) as stream:
-            text = stream.read()
-        try:
-            stored = json.loads(text)
-            if stored["format"] != FORMAT:
-                raise ValueError(f'"format" is not "{FORMAT}"')
-            if stored["version"] != VERSION:
-                raise ValueError(f"it has version {stored['version']}, and this release reads {VERSION}")
+        with reading(path, "profile", VERSION) as stored:
             kinds = {
                 key: KindFit(
                     int(fit["max_count"]),
-                    float(fit["range_us"]),
+                    read_time_us(fit["range_us"]),
                     {name: Terms(**fit["curves"][name]) for name in _CURVES},
                 )
                 for key, fit in stored["kinds"].items()
             }
-            return cls(stored["gpu"], stored["num_sms"], stored["cuda_version"], stored["build"], kinds)
-        except json.JSONDecodeError as error:
-            raise InputError(f"{path}:{error.lineno}: not valid JSON: {error.msg}; {advice}") from None
-        except KeyError as error:
-            raise InputError(f"{path}: not a usable profile: {error} is missing; {advice}") from None
-        except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
-            raise InputError(f"{path}: not a usable profile: {error}; {advice}") from None
+            return cls(*read_identity(stored), kinds)
 
     @property
     def path(self) -> Path:
-        name = f"{self.gpu} {self.num_sms}sm cuda{self.cuda_version} {self.build[:12]}".lower()
-        return cache_dir("profiles") / f"{re.sub(r'[^a-z0-9.]+', '-', name)}.json"
+        return cache_dir("profiles") / self.file_name
 
     def save(self) -> None:
         write_whole(self.path, json.dumps({"format": FORMAT, "version": VERSION, **asdict(self)}, indent=1).encode())

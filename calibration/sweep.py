@@ -1,95 +1,100 @@
 """Run slots of one kind of work over tiers and counts: alone, beside the flooder, and beside it with a hold."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from calibration.options import CONDITIONS, SweepOptions
+from calibration.samples import Sample
 from cotenant.controller.slots import DONE, Records
 from cotenant.controller.supervisor import Point, Supervisor
-from cotenant.errors import CotenantError
+from cotenant.errors import CotenantError, InputError
 
-CONDITIONS = ("alone", "contended", "held")
-REPEATS = 32
+WARM_UP = 4
+"""Slots at the start of a point, while the flooder changes tier. They are not kept."""
 
-_WARM_UP = 4  # slots at the start of a point, while the flooder changes tier
-_TIER_RATIO = 1.3
-_SHARES = (0.08, 0.3, 0.6, 1.0)
 _SHORTEST_PERIOD_US = 500.0
 _PERIOD_FACTOR = 5  # contention makes a slot several times as long, and the next must not overlap it
+_SLOTS_SHARE = 0.8  # of the time allowed; the rest goes on starting processes, and on the fit
+_FEWEST_REPEATS, _FEWEST_TIERS = 12, 4
 
 
 @dataclass(frozen=True, slots=True)
-class Sample:
-    """The slots of one point that ran, without its warm-up."""
+class Plan:
+    """A kind's points, and a slot period that fits them."""
 
-    point: Point
-    records: Records
+    points: list[Point]
+    period_us: float
 
-
-def _spread(tiers: Sequence[int]) -> list[int]:
-    chosen = [tiers[0]]
-    for tier in tiers[1:]:
-        if tier >= _TIER_RATIO * chosen[-1] or tier == tiers[-1]:
-            chosen.append(tier)
-    return chosen
+    @property
+    def num_slots(self) -> int:
+        return sum(WARM_UP + point.repeats for point in self.points)
 
 
-def plan(supervisor: Supervisor, kind: int, range_us: float) -> tuple[list[Point], float]:
-    """Return a kind's points, and a slot period that fits them, from one timing on each tier.
-
-    Slots that take longer than ``range_us`` even alone are of no use to the sizer, and are left out.
-    """
+def _plan_kind(supervisor: Supervisor, kind: int, range_us: float, options: SweepOptions) -> Plan:
+    """Slots that take longer than ``range_us`` even alone are of no use to the sizer, and are left out."""
     most = supervisor.kinds[kind].max_count
     # One unit on the largest tier is the least that there is to measure.
     wanted_us = max(range_us, 2 * supervisor.gpu_time_us(kind, 1, supervisor.tiers[-1]))
     points, longest_us = [], 0.0
-    for tier in _spread(supervisor.tiers):
+    for tier in options.tiers or supervisor.tiers:
         full_us = supervisor.gpu_time_us(kind, most, tier)
         top = max(1, min(most, int(most * wanted_us / full_us)))
         longest_us = max(longest_us, full_us * top / most)
-        counts = sorted({max(1, round(share * top)) for share in _SHARES})
-        points += [Point(kind, count, tier, False, REPEATS) for count in counts]
-    return points, max(_SHORTEST_PERIOD_US, _PERIOD_FACTOR * longest_us)
+        for count in sorted({max(1, round(percent * top / 100)) for percent in options.loads_percent}):
+            counts = tuple(count * (number == kind) for number in range(len(supervisor.kinds)))
+            points.append(Point(counts, tier, False, options.repeats))
+    return Plan(points, max(_SHORTEST_PERIOD_US, _PERIOD_FACTOR * longest_us))
 
 
-def _measure(
-    supervisor: Supervisor, points: list[Point], period_us: float, advance: Callable[[int], None]
-) -> list[Sample]:
+def shortened(plans: Sequence[Plan], seconds: float) -> list[Plan]:
+    """Fit the sweep into ``seconds`` if it can be: by fewer repeats first, and then by fewer tiers."""
+
+    def excess(trial: Sequence[Plan]) -> float:
+        return len(CONDITIONS) * sum(each.num_slots * each.period_us for each in trial) / (_SLOTS_SHARE * seconds * 1e6)
+
+    def cut(plan: Plan, repeats: int, tiers: set[int]) -> Plan:
+        return replace(plan, points=[replace(each, repeats=repeats) for each in plan.points if each.tier in tiers])
+
+    tiers, wanted = sorted({point.tier for point in plans[0].points}), plans[0].points[0].repeats
+    repeats = min(wanted, max(math.floor((WARM_UP + wanted) / excess(plans)) - WARM_UP, _FEWEST_REPEATS))
+    for count in range(len(tiers), min(len(tiers), _FEWEST_TIERS) - 1, -1):
+        kept = {tiers[round(place)] for place in np.linspace(0, len(tiers) - 1, count)}
+        if excess(trial := [cut(plan, repeats, kept) for plan in plans]) <= 1:
+            break
+    return trial
+
+
+def plan(supervisor: Supervisor, kinds: Sequence[int], range_us: float, options: SweepOptions) -> list[Plan]:
+    if unknown := set(options.tiers) - set(supervisor.tiers):
+        choices = ", ".join(map(str, supervisor.tiers))
+        raise InputError(f"the sweep's tiers must be among {choices} on {supervisor.gpu.name}, got {min(unknown)}")
+    return shortened([_plan_kind(supervisor, kind, range_us, options) for kind in kinds], options.seconds)
+
+
+def under(supervisor: Supervisor, condition: str) -> AbstractContextManager[object]:
+    return nullcontext() if condition == "alone" else supervisor.cotenant("flooder", partitioned=True, gated=True)
+
+
+def measure(supervisor: Supervisor, plan: Plan, condition: str, advance: Callable[[int], None]) -> list[Sample]:
+    """Return a sample for each point. The caller is `under` the condition."""
     batches = []
 
     def keep(records: Records, _: Counter[str]) -> None:
         batches.append(records)
         advance(len(records))
 
-    if failures := supervisor.sweep(points, period_us, keep).failures:
+    points = [replace(each, hold=condition == "held", repeats=WARM_UP + each.repeats) for each in plan.points]
+    if failures := supervisor.sweep(points, plan.period_us, keep).failures:
         raise CotenantError(f"calibration failed its checks: {'; '.join(failures)}")
     samples = []
-    for point, records in zip(points, np.concatenate(batches).reshape(len(points), -1)[:, _WARM_UP:], strict=True):
-        if (ran := records[(records["status"] == DONE) & (records["tier"] == point.tier)]).size:
-            samples.append(Sample(point, ran))
-    if not samples:
+    for point, records in zip(points, np.concatenate(batches).reshape(len(points), -1)[:, WARM_UP:], strict=True):
+        ran = records[(records["status"] == DONE) & (records["tier"] == point.tier)]
+        samples.append(Sample(point.counts, point.tier, ran, len(records) - len(ran)))
+    if not any(len(each.records) for each in samples):
         raise CotenantError("calibration could not run its slots in time; is another job using the GPU or the CPU?")
-    return samples
-
-
-def sweep(
-    supervisor: Supervisor, kinds: Sequence[int], range_us: float, progress: Callable[[int, int], None]
-) -> dict[int, dict[str, list[Sample]]]:
-    """Return the samples of each kind, by condition. ``progress`` gets the slots done, and their total."""
-    plans = {kind: plan(supervisor, kind, range_us) for kind in kinds}
-    total, done = len(CONDITIONS) * REPEATS * sum(len(points) for points, _ in plans.values()), 0
-
-    def advance(slots: int) -> None:
-        nonlocal done
-        progress(done := done + slots, total)
-
-    samples = {kind: {"alone": _measure(supervisor, *plans[kind], advance)} for kind in kinds}
-    with supervisor.cotenant("flooder", partitioned=True, gated=True):
-        for kind, (points, period_us) in plans.items():
-            samples[kind]["contended"] = _measure(supervisor, points, period_us, advance)
-            samples[kind]["held"] = _measure(
-                supervisor, [replace(each, hold=True) for each in points], period_us, advance
-            )
     return samples

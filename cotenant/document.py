@@ -28,7 +28,7 @@ def read_text(path: Path) -> str:
     with open_text(path) as stream:
         text = stream.read(MAX_CHARACTERS + 1)
     if len(text) > MAX_CHARACTERS:
-        raise InputError(f"{path}: a scenario or gNB config may be 1 MiB at most")
+        raise InputError(f"{path}: a YAML file may be 1 MiB at most")
     return text
 
 
@@ -69,7 +69,7 @@ def parse(text: str, source: str) -> Section:
     if len(documents) > 1:
         raise InputError(f"{source}:{documents[1].start_mark.line + 1}: expected one YAML document")
     if not isinstance(documents[0], yaml.MappingNode):
-        raise InputError(f"{source}:1: expected `key: value` lines of a scenario or gNB config")
+        raise InputError(f"{source}:1: expected `key: value` lines")
     return Section(source, "", documents, 1)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -88,8 +88,11 @@ class Workload(ABC):
         """Yield the work of slot 0, 1, 2... without end, the same on every call."""
 
     @abstractmethod
+    def mixed(self, counts: Sequence[int]) -> Iterator[SlotWork]:
+        """Yield slots with these units of each kind, for calibration."""
+
     def uniform(self, kind: int, count: int) -> Iterator[SlotWork]:
-        """Yield slots of ``count`` units of one kind, for calibration."""
+        return self.mixed([count * (number == kind) for number in range(len(self.kinds))])
 
     @property
     def worst_counts(self) -> tuple[int, ...]:

@@ -99,7 +99,7 @@ def switch(work_slots: int) -> Figures:
         supervisor, batches = bench.supervisor, []
         count = min(work_slots, 10_000) // 2
         tiers = np.random.default_rng(0).choice(supervisor.tiers, count).tolist()
-        points = [Point(0, 1, tier, False, repeats=2) for tier in tiers]
+        points = [Point((1, 0), tier, False, repeats=2) for tier in tiers]
         supervisor.sweep(points, 500, lambda records, _: batches.append(records))
     records = np.concatenate(batches)
     records = records[records["status"] == DONE]

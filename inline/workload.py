@@ -117,14 +117,14 @@ class RadioWorkload(Workload):
         """One period of the schedule, with every cell half way between its fewest UEs and its most."""
         return self._counts([(ues.fewest + ues.most) // 2 for ues in self._network.ues])
 
-    def uniform(self, kind: int, count: int) -> Iterator[SlotWork]:
-        selection = [np.zeros(0, np.intp)] * len(self.kinds)
-        group = self._table.groups[kind]
-        leaders, twins = group.pair(np.arange(len(group.jobs)))
+    def mixed(self, counts: Sequence[int]) -> Iterator[SlotWork]:
+        units = [group.pair(np.arange(len(group.jobs))) for group in self._table.groups]
         for turn in count_from():
-            entries = (turn * count + np.arange(count)) % len(leaders)
-            chosen = np.concatenate([leaders[entries], twins[entries][twins[entries] >= 0]])
-            yield self._work([*selection[:kind], chosen, *selection[kind + 1 :]], turn)
+            selection = []
+            for count, (leaders, twins) in zip(counts, units, strict=True):
+                entries = (turn * count + np.arange(count)) % len(leaders)
+                selection.append(np.concatenate([leaders[entries], twins[entries][twins[entries] >= 0]]))
+            yield self._work(selection, turn)
 
     def load(self, gpu: Gpu) -> None:
         # Each slot reads the next copy of the packets, as from a NIC's ring, so none is still in L2.

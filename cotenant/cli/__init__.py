@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from cotenant.cli import calibrate, emulate, execute, guard, inspect, replay, run, verify
+from cotenant.cli import calibrate, emulate, execute, guard, inspect, plan, replay, run, verify
 from cotenant.errors import CotenantError
 
 __all__: list[str] = []
@@ -19,6 +19,7 @@ _app = typer.Typer(
 _app.command()(run.run)
 _app.command("exec", context_settings={"allow_interspersed_args": False})(execute.execute)
 _app.command()(calibrate.calibrate)
+_app.command()(plan.plan)
 _app.command()(emulate.emulate)
 _app.command()(replay.replay)
 _app.command()(inspect.inspect)

@@ -1,10 +1,12 @@
 """``cotenant calibrate``."""
 
-import json
-import time
-from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from cotenant.cli.options import CellsOption, DeadlineOption, JsonOption, ScenarioArgument, SeedOption
+from cotenant.errors import InputError
 
 
 def calibrate(
@@ -12,31 +14,21 @@ def calibrate(
     cells: CellsOption = None,
     deadline_us: DeadlineOption = None,
     seed: SeedOption = 0,
+    sweep: Annotated[Path | None, typer.Option(metavar="FILE", help="What to sweep and validate, as YAML.")] = None,
+    validate: Annotated[bool, typer.Option("--validate", help="Then run mixed slots that the fit never saw.")] = False,
+    refit: Annotated[Path | None, typer.Option(metavar="FILE", help="Fit these samples again, with no GPU.")] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Fit this card's profile for a scenario's kinds of work."""
-    from rich.table import Table
+    from calibration.options import read_options
+    from cotenant.cli import calibrating, setup
 
-    from cotenant.cli import setup
-    from cotenant.controller.supervisor import Supervisor
-
-    start = time.monotonic()
-    job = setup.read_job(scenario, (), cells, deadline_us, seed)
-    gpu = setup.require_gpu("calibration")
-    with setup.interruptible() as interrupt, Supervisor(gpu, job.workload, interrupt) as supervisor:
-        profile = setup.calibrated_profile(supervisor, job.scenario.deadline_us, afresh=True)
-    fits = {kind.key: profile.kinds[kind.key] for kind in supervisor.kinds}
-    seconds = round(time.monotonic() - start, 1)
-    if as_json:
-        kinds = {key: asdict(fit) for key, fit in fits.items()}
-        print(json.dumps({"gpu": gpu.name, "seconds": seconds, "profile": str(profile.path), "kinds": kinds}))
-        return
-    console = setup.console()
-    for key, fit in fits.items():
-        columns = ("", "Set-up µs", "Parallel SM·µs", "Serial µs", "Reserve µs", "Fit error")
-        table = Table(*columns, title=key, title_justify="left", box=None)
-        for name, terms in fit.curves.items():
-            times = (terms.setup_us, terms.parallel_sm_us, terms.serial_us, terms.reserve_us)
-            table.add_row(name, *(f"{value:.2f}" for value in times), f"{terms.median_error:.1%}")
-        console.print(table, "")
-    console.print(f"Calibrated {gpu.name} in {seconds:g} s. The profile is {profile.path}", soft_wrap=True)
+    if refit and (scenario, cells, deadline_us, seed, sweep, validate) != ("typical", None, None, 0, None, False):
+        raise InputError("--refit runs nothing, so it takes no scenario, and no option but --json")
+    if refit:
+        result = calibrating.from_samples(refit)
+    else:
+        swept, validated = read_options(sweep)
+        job = setup.read_job(scenario, (), cells, deadline_us, seed)
+        result = calibrating.on_gpu(job, swept, validated if validate else None, seed)
+    raise typer.Exit(0 if calibrating.report(result, as_json=as_json) else 1)

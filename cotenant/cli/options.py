@@ -30,5 +30,6 @@ RingDepthOption = Annotated[int, typer.Option(help="Slots that wait for packets 
 ArchOption = Annotated[
     str | None, typer.Option(help="The card that GPU code is to run on, such as sm_90. [default: this one]")
 ]
+TierOption = Annotated[int | None, typer.Option(help="Give the radio this many SMs in every slot.")]
 SeedOption = Annotated[int, typer.Option(help="Seeds the traffic and the emulated packets.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]

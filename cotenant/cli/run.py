@@ -17,6 +17,7 @@ from cotenant.cli.options import (
     ScenarioArgument,
     SeedOption,
     SlotsOption,
+    TierOption,
     TrafficOption,
     WorkSlotsOption,
 )
@@ -48,7 +49,7 @@ def run(
     ] = None,
     cells: CellsOption = None,
     deadline_us: DeadlineOption = None,
-    tier: Annotated[int | None, typer.Option(help="Give the radio this many SMs in every slot.")] = None,
+    tier: TierOption = None,
     seed: SeedOption = 0,
     out: Annotated[Path | None, typer.Option(help="The folder for the run record. [default: runs/<time>]")] = None,
     baseline: Annotated[bool, typer.Option("--baseline", help="Then run the command alone, to compare.")] = False,

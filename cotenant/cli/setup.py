@@ -3,7 +3,7 @@
 import math
 import signal
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,11 +12,12 @@ from rich.console import Console
 from rich.progress import Progress
 
 from calibration.calibrate import calibrate
+from calibration.options import SweepOptions
 from calibration.profile import Profile
 from cotenant.cli.options import Backend
 from cotenant.controller.slots import Length
 from cotenant.controller.supervisor import Supervisor
-from cotenant.errors import InputError, UnavailableError
+from cotenant.errors import InputError, Interrupted, UnavailableError
 from cotenant.gpu.driver import GpuInfo, find_gpu
 from cotenant.scenarios import scenario as scenarios
 from cotenant.synthetic import workload as synthetic
@@ -158,20 +159,24 @@ def interruptible() -> Iterator[threading.Event]:
             signal.signal(number, handler)
 
 
-def calibrated_profile(supervisor: Supervisor, deadline_us: float, *, afresh: bool = False) -> Profile:
-    """Return this card's profile, after calibrating what it lacks, with a progress bar."""
+@contextmanager
+def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
+    with Progress(console=console(stderr=True)) as bar:
+        task = bar.add_task(title, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def calibrated_profile(supervisor: Supervisor, deadline_us: float, *, afresh: SweepOptions | None = None) -> Profile:
+    """Return this card's profile, after calibrating what it lacks, or all kinds ``afresh``."""
     profile = Profile.find(supervisor.gpu, supervisor.build)
     kinds = list(range(len(supervisor.kinds))) if afresh else profile.lacking(supervisor.kinds, deadline_us)
-    if kinds:
-        if not afresh:
-            tell(f"{supervisor.gpu.name} has no profile for this work yet.")
-        with Progress(console=console(stderr=True)) as bar:
-            task = bar.add_task("Calibrating", total=None)
-            calibrate(
-                supervisor,
-                profile,
-                kinds,
-                deadline_us,
-                lambda done, total: bar.update(task, completed=done, total=total),
-            )
+    if not kinds:
+        return profile
+    if not afresh:
+        tell(f"{supervisor.gpu.name} has no profile for this work yet.")
+    try:
+        with progress_bar("Calibrating") as progress:
+            calibrate(supervisor, profile, kinds, deadline_us, afresh or SweepOptions(), progress)
+    except Interrupted:
+        raise Interrupted("calibration was interrupted; the same command goes on from where it was") from None
     return profile

@@ -102,7 +102,7 @@ class _Radio:
 
     def _sweep(self, points: list[Message]) -> Iterator[Step]:
         for point in points:
-            for work in islice(self._workload.uniform(point["kind"], point["count"]), point["repeats"]):
+            for work in islice(self._workload.mixed(point["counts"]), point["repeats"]):
                 yield Step(work, point["tier"], point["hold"])
 
     def _run(self, run: Callable[[Report], None], slot_us: float, is_governed: bool) -> None:

@@ -32,10 +32,9 @@ OnSlots = Callable[[Records, Counter[str]], None]
 
 @dataclass(frozen=True, slots=True)
 class Point:
-    """``repeats`` slots, each of ``count`` units of one kind, on a given tier."""
+    """``repeats`` slots, each with ``counts`` units of the workload's kinds, on a given tier."""
 
-    kind: int
-    count: int
+    counts: tuple[int, ...]
     tier: int
     hold: bool
     repeats: int

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from itertools import repeat
 from pathlib import Path
@@ -106,8 +106,8 @@ class SyntheticWorkload(Workload):
     def slots(self) -> Iterator[SlotWork]:
         return self._describe(self._cell_counts())
 
-    def uniform(self, kind: int, count: int) -> Iterator[SlotWork]:
-        return self._describe(repeat(count))
+    def mixed(self, counts: Sequence[int]) -> Iterator[SlotWork]:
+        return self._describe(repeat(counts[0]))
 
     def load(self, gpu: Gpu) -> None:
         cell_bytes = 16 * self._cell_vectors

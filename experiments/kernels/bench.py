@@ -4,7 +4,7 @@ import math
 import os
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import cache
 from itertools import count, islice
@@ -73,7 +73,7 @@ class _Repeated(Workload):
             descriptor[0] = self._table.copy_word(turn % self._num_copies)
             yield SlotWork((1,), descriptor)
 
-    def uniform(self, kind: int, count: int) -> Iterator[SlotWork]:
+    def mixed(self, counts: Sequence[int]) -> Iterator[SlotWork]:
         return self.slots()
 
     def load(self, gpu: Gpu) -> None:

@@ -6,9 +6,8 @@ import pytest
 
 from calibration.fit import fit_kind
 from calibration.profile import Profile
-from calibration.sweep import Sample
+from calibration.samples import Sample
 from cotenant.controller.slots import RECORD_DTYPE
-from cotenant.controller.supervisor import Point
 from cotenant.errors import InputError
 from cotenant.gpu.driver import GpuInfo
 from cotenant.workload import Kind
@@ -30,7 +29,7 @@ def samples(time_us):
             records["gpu_us"] = time_us(count, tier)
             records["critical_us"] = records["gpu_us"] / 4
             records["latency_us"] = records["gpu_us"] + 12
-            found.append(Sample(Point(0, count, tier, False, 30), records))
+            found.append(Sample((count,), tier, records))
     return found
 
 
@@ -53,7 +52,7 @@ def test_the_reserve_covers_what_the_terms_cannot_follow():
     curve = profile.model([Kind("cell", 13)]).contended
     assert curve.reserve_us < 150
     for each in samples(waves):
-        count, tier = each.point.count, each.point.tier
+        count, tier = each.counts[0], each.tier
         assert curve.tail_us([count], tier) >= min(waves(count, tier), 500) + 11.99
 
 
@@ -86,9 +85,10 @@ def test_version_1_opens(tmp_path):
         (STORED_V1.replace('"version": 1', '"version": 2'), "has version 2"),
         (STORED_V1.replace('"held"', '"hold"'), "'held' is missing"),
         (STORED_V1.replace("160", "NaN"), "at least 0"),
+        (STORED_V1.replace("500.0", "NaN"), "above 0"),
         (json.dumps([1]), "not a usable profile"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_damaged_profile_is_named(tmp_path, text, message):
     (tmp_path / "profile.json").write_text(text)

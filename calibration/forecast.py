@@ -1,0 +1,118 @@
+"""Predict a run from a profile, with no GPU."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from calibration.profile import Profile
+from cotenant.controller.policy import Policy
+from cotenant.controller.slots import Length
+from cotenant.errors import InputError
+from cotenant.gc.pairs import TIER_STEP
+from cotenant.scenarios.scenario import MAX_CELLS
+from cotenant.sizer.choice import Choice, Sizer
+from cotenant.storage import cache_dir
+from cotenant.workload import Kind, SlotWork, Workload
+
+SHIPPED = Path(__file__).with_name("profiles")
+
+
+def find_profile(gpu: str, kinds: Sequence[Kind], build: str) -> Profile:
+    """``gpu`` is a profile's file, or a word of a card's name. This build comes first, then this user's own profile."""
+    if Path(gpu).is_file():
+        found = [Profile.read(Path(gpu))]
+    else:
+        every = [
+            Profile.read(path) for folder in (cache_dir("profiles"), SHIPPED) for path in sorted(folder.glob("*.json"))
+        ]
+        found = [each for each in every if f" {gpu.lower()} " in f" {each.gpu.lower()} "]
+        if not found:
+            known = ", ".join(sorted({each.gpu for each in every}))
+            raise InputError(f"--gpu {gpu}: no such file, and no profile of such a card; there are those of {known}")
+    lacking = [[kind.key for kind in kinds if kind.key not in each.kinds] for each in found]
+    if all(lacking):
+        key = min(lacking, key=len)[0]
+        raise InputError(f"--gpu {gpu}: no profile has the work `{key}`; calibrate this scenario on such a card")
+    whole = (each for each, keys in zip(found, lacking, strict=True) if not keys)
+    return min(whole, key=lambda each: each.build != build)
+
+
+@dataclass(frozen=True, slots=True)
+class Forecast:
+    """Every figure is a prediction. `docs/calibration.md` explains them."""
+
+    slots: int
+    work_slots: int
+    timeline: list[tuple[int, int]]
+    tiers: dict[str, int]
+    held: int
+    tail_us: float | None
+    predicted_late: int
+    ml_share: float
+    held_share: float
+    governed: bool
+    max_cells: int
+    calibrated_cells: int
+
+
+def _plan(policy: Policy, profile: Profile, workload: Workload) -> tuple[Sizer, bool]:
+    tiers = range(TIER_STEP, profile.num_sms - TIER_STEP + 1, TIER_STEP)
+    if policy.tier is not None and policy.tier not in tiers:
+        raise InputError(f"--tier must be one of {', '.join(map(str, tiers))} on {profile.gpu}, got {policy.tier}")
+    return policy.plan(profile.model(workload.kinds), workload, tiers, profile.num_sms, can_govern=True)
+
+
+def _max_cells(policy: Policy, profile: Profile, workload: Workload, num_cells: int) -> int:
+    def is_too_many(cells: int) -> bool:
+        scaled = copy(workload)
+        scaled.kinds = tuple(
+            replace(each, max_count=-(-each.max_count * cells // num_cells)) for each in workload.kinds
+        )
+        sizer, _ = _plan(policy, profile, scaled)
+        return sizer.tail_us(scaled.worst_counts, sizer.choose(scaled.worst_counts)) > policy.deadline_us
+
+    return bisect_left(range(1, MAX_CELLS + 1), True, key=is_too_many)
+
+
+def forecast(policy: Policy, profile: Profile, workload: Workload, num_cells: int, length: Length) -> Forecast:
+    sizer, is_governed = _plan(policy, profile, workload)
+    choose = cache(lambda counts: sizer.choose(counts) if any(counts) else Choice(sizer.tiers[0], False))
+    sizes: Counter[tuple[int, ...]] = Counter()
+    timeline: list[tuple[int, int]] = []
+    for slot, work in enumerate(length.limit(workload.slots(), SlotWork.has_work)):
+        sizes[work.counts] += 1
+        if not timeline or timeline[-1][1] != choose(work.counts).tier:
+            timeline.append((slot, choose(work.counts).tier))
+    worked = {counts: times for counts, times in sizes.items() if any(counts)}
+    held = {counts: times for counts, times in worked.items() if choose(counts).hold}
+    tails_us = {counts: sizer.tail_us(counts, choose(counts)) for counts in worked}
+    tiers: Counter[int] = Counter()
+    for counts, times in worked.items():
+        tiers[choose(counts).tier] += times
+    held_us = sum(
+        times * min(sizer.critical.median_us(counts, choose(counts).tier), sizer.slot_us)
+        for counts, times in held.items()
+    )
+    mean_tier = np.average([choose(counts).tier for counts in sizes], weights=list(sizes.values()))
+    return Forecast(
+        slots=sizes.total(),
+        work_slots=sum(worked.values()),
+        timeline=timeline,
+        tiers={str(tier): times for tier, times in sorted(tiers.items())},
+        held=sum(held.values()),
+        tail_us=max(tails_us.values(), default=None),
+        predicted_late=sum(times for counts, times in worked.items() if tails_us[counts] > policy.deadline_us),
+        ml_share=float(1 - mean_tier / profile.num_sms),
+        held_share=held_us / (sizes.total() * sizer.slot_us),
+        governed=is_governed,
+        max_cells=_max_cells(policy, profile, workload, num_cells),
+        calibrated_cells=min(
+            num_cells * profile.kinds[each.key].max_count // each.max_count for each in workload.kinds
+        ),
+    )

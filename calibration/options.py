@@ -1,0 +1,56 @@
+"""A sweep file: what calibration and validation run. `docs/calibration.md` explains the keys."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from cotenant import document
+
+VERSION = 1
+CONDITIONS = ("alone", "contended", "held")
+
+_REPEATS = range(4, 10_001)
+
+
+@dataclass(frozen=True, slots=True)
+class SweepOptions:
+    """With no ``tiers``, it sweeps all of the card's."""
+
+    tiers: tuple[int, ...] = ()
+    loads_percent: tuple[int, ...] = (8, 30, 60, 100)
+    repeats: int = 28
+    seconds: float = 120
+
+
+@dataclass(frozen=True, slots=True)
+class ValidationOptions:
+    mixes: int = 1000
+    repeats: int = 30
+    condition: str = "held"
+
+
+def read_options(path: Path | None) -> tuple[SweepOptions, ValidationOptions]:
+    sweep, validation = SweepOptions(), ValidationOptions()
+    if path is None:
+        return sweep, validation
+    root = document.parse(document.read_text(path), str(path))
+    if root.integer("version", VERSION, range(1, 1000)) > VERSION:
+        root.fail("version", f"this release reads sweeps up to version {VERSION}")
+    root.allow_only("version", "tiers", "loads_percent", "repeats", "seconds", "validate")
+    block = root.section("validate")
+    block.allow_only("mixes", "repeats", "condition")
+    loads = root.integers("loads_percent", sweep.loads_percent, range(1, 101))
+    if not loads:
+        root.fail("loads_percent", "the list is empty")
+    return (
+        SweepOptions(
+            tuple(sorted(set(root.integers("tiers", (), range(1, 1025))))),
+            tuple(sorted(set(loads))),
+            root.integer("repeats", sweep.repeats, _REPEATS),
+            root.number("seconds", sweep.seconds, 1, 86_400),
+        ),
+        ValidationOptions(
+            block.integer("mixes", validation.mixes, range(1, 10_001)),
+            block.integer("repeats", validation.repeats, range(1, 301)),
+            block.word("condition", validation.condition, CONDITIONS),
+        ),
+    )

@@ -1,0 +1,123 @@
+"""Every slot that calibration has timed, so that it can resume, and be fitted again with no GPU."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from calibration.options import CONDITIONS
+from calibration.stored import Measured, read_identity, read_time_us, reading
+from cotenant.controller.slots import RECORD_DTYPE, Records
+from cotenant.storage import cache_dir, write_whole
+
+VERSION = 1
+
+_COLUMNS = ("gpu_us", "latency_us", "critical_us")
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """The slots of one size on one tier. ``lost`` more were skipped, or did not get that tier."""
+
+    counts: tuple[int, ...]
+    tier: int
+    records: Records
+    lost: int = 0
+
+    def to_json(self) -> dict[str, Any]:
+        columns = {name: self.records[name].astype(np.float64).round(3).tolist() for name in _COLUMNS}
+        return {"counts": self.counts, "tier": self.tier, "lost": self.lost, **columns}
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any], num_kinds: int) -> Sample:
+        records = np.zeros(len(fields["gpu_us"]), RECORD_DTYPE)
+        for name in _COLUMNS:
+            values = np.array(fields[name], np.float64)
+            if values.shape != records.shape or not ((values >= 0) & (values < 1e9)).all():
+                raise ValueError(f"{name} must be a time for each slot")
+            if len(values) and np.median(values) < 0.001:
+                raise ValueError(f"the median of {name} must be above 0")
+            records[name] = values
+        sample = cls(tuple(map(int, fields["counts"])), int(fields["tier"]), records, int(fields["lost"]))
+        is_in_range = all(0 <= each < 2**31 for each in (*sample.counts, sample.tier - 1, sample.lost))
+        if len(sample.counts) != num_kinds or not is_in_range or not len(records) + sample.lost:
+            raise ValueError(f"a sample needs {num_kinds} counts, a tier and a slot")
+        return sample
+
+
+@dataclass(slots=True)
+class KindSweep:
+    """One kind by itself. ``options`` are those of its sweep, as text."""
+
+    max_count: int
+    range_us: float
+    options: str
+    conditions: dict[str, list[Sample]] = field(default_factory=dict)
+
+    @property
+    def is_complete(self) -> bool:
+        return all(self.conditions.get(name) for name in CONDITIONS)
+
+
+@dataclass(frozen=True, slots=True)
+class Validation:
+    """Mixes of ``kinds`` that no fit has seen. Each has a sample for a few of the card's ``tiers``."""
+
+    kinds: list[str]
+    tiers: list[int]
+    condition: str
+    deadline_us: float
+    mixes: list[list[Sample]]
+
+
+@dataclass(slots=True)
+class Samples(Measured):
+    """``unfinished`` are the keys of a calibration that was interrupted."""
+
+    kinds: dict[str, KindSweep] = field(default_factory=dict)
+    unfinished: list[str] = field(default_factory=list)
+    validation: Validation | None = None
+
+    @classmethod
+    def find(cls, card: Measured) -> Samples:
+        """Return those that are stored, or none."""
+        empty = cls(*card.identity)
+        return cls.read(empty.path) if empty.path.exists() else empty
+
+    @classmethod
+    def read(cls, path: Path) -> Samples:
+        with reading(path, "samples", VERSION) as stored:
+            kinds = {key: _read_sweep(fields) for key, fields in stored["kinds"].items()}
+            validation = _read_validation(stored["validation"]) if stored["validation"] else None
+            return cls(*read_identity(stored), kinds, list(map(str, stored["unfinished"])), validation)
+
+    @property
+    def path(self) -> Path:
+        return cache_dir("samples") / self.file_name
+
+    def save(self) -> None:
+        def fields(value: Any) -> dict[str, Any]:
+            is_sample = isinstance(value, Sample)
+            return value.to_json() if is_sample else {name: getattr(value, name) for name in value.__dataclass_fields__}
+
+        content = {"format": "cotenant-samples", "version": VERSION, **fields(self)}
+        write_whole(self.path, json.dumps(content, default=fields, separators=(",", ":")).encode())
+
+
+def _read_sweep(fields: dict[str, Any]) -> KindSweep:
+    conditions = {name: [Sample.from_json(each, 1) for each in own] for name, own in fields["conditions"].items()}
+    if not all(name in CONDITIONS and all(len(each.records) for each in own) for name, own in conditions.items()):
+        raise ValueError(f"a sweep has timed slots under {', '.join(CONDITIONS)}, and nothing else")
+    return KindSweep(int(fields["max_count"]), read_time_us(fields["range_us"]), str(fields["options"]), conditions)
+
+
+def _read_validation(fields: dict[str, Any]) -> Validation:
+    kinds, tiers = list(map(str, fields["kinds"])), sorted(map(int, fields["tiers"]))
+    mixes = [[Sample.from_json(each, len(kinds)) for each in mix] for mix in fields["mixes"]]
+    if fields["condition"] not in CONDITIONS or not (kinds and mixes and all(mixes)) or min(tiers) < 1:
+        raise ValueError("a validation needs a condition, kinds, tiers and mixes")
+    return Validation(kinds, tiers, fields["condition"], read_time_us(fields["deadline_us"]), mixes)

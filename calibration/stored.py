@@ -1,0 +1,72 @@
+"""What profiles and samples have in common: the card that they are of, and how their JSON is read."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cotenant.errors import InputError
+from cotenant.storage import cache_dir
+from cotenant.textfile import open_text
+
+MAX_CHARACTERS = 1 << 28
+
+
+@dataclass(slots=True)
+class Measured:
+    """Of one card, driver and kernel build."""
+
+    gpu: str
+    num_sms: int
+    cuda_version: str
+    build: str
+
+    @property
+    def identity(self) -> tuple[str, int, str, str]:
+        return self.gpu, self.num_sms, self.cuda_version, self.build
+
+    @property
+    def file_name(self) -> str:
+        name = f"{self.gpu} {self.num_sms}sm cuda{self.cuda_version} {self.build[:12]}".lower()
+        return f"{re.sub(r'[^a-z0-9.]+', '-', name)[:200]}.json"
+
+
+def read_identity(stored: dict[str, Any]) -> tuple[str, int, str, str]:
+    if (num_sms := int(stored["num_sms"])) not in range(16, 1025):
+        raise ValueError(f"num_sms must be from 16 to 1024, got {num_sms}")
+    for key in ("gpu", "cuda_version", "build"):
+        if not (isinstance(stored[key], str) and stored[key].isprintable()):
+            raise ValueError(f"{key} must be plain text")
+    return stored["gpu"], num_sms, stored["cuda_version"], stored["build"]
+
+
+def read_time_us(value: Any) -> float:
+    if not 0 < float(value) < 1e9:
+        raise ValueError(f"a range or a deadline must be above 0, got {value!r}")
+    return float(value)
+
+
+@contextmanager
+def reading(path: Path, name: str, version: int) -> Iterator[dict[str, Any]]:
+    """Yield the file's object. Whatever the block then finds amiss in it becomes an `InputError`."""
+    with open_text(path) as stream:
+        text = stream.read(MAX_CHARACTERS + 1)
+    if len(text) > MAX_CHARACTERS:
+        raise InputError(f"{path}: a {name} file may be 256 MiB at most")
+    advice = "; delete it, and calibrate again" if cache_dir("profiles").parent in path.parents else ""
+    try:
+        stored = json.loads(text)
+        if stored["format"] != f"cotenant-{name}":
+            raise ValueError(f'"format" is not "cotenant-{name}"')
+        if stored["version"] != version:
+            raise ValueError(f"it has version {stored['version']!r}, and this release reads {version}")
+        yield stored
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}:{error.lineno}: not valid JSON: {error.msg}{advice}") from None
+    except KeyError as error:
+        raise InputError(f"{path}: not a usable {name} file: {error} is missing{advice}") from None
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+        raise InputError(f"{path}: not a usable {name} file: {error}{advice}") from None

@@ -1,0 +1,69 @@
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from calibration.profile import KindFit, Profile, Terms
+from calibration.samples import Sample, Validation
+from calibration.validate import draw, score
+from cotenant.controller.slots import RECORD_DTYPE
+from cotenant.errors import InputError
+from cotenant.sizer.model import Curve
+
+TIERS = list(range(8, 121, 8))
+CURVE = Curve([(0, 800, 0), (0, 80, 0)], 20)
+CURVES = ("alone", "contended", "held", "critical")
+PROFILE = Profile("card", 132, "13.0", "b", {"a": KindFit(99, 500, dict.fromkeys(CURVES, Terms(0, 800, 0, 20, 0)))})
+
+
+def test_mixes_are_new_and_spread_evenly_over_their_tiers():
+    seen = {(count, 0) for count in range(41)}
+    mixes = draw(CURVE, (40, 200), TIERS, 500, seen, 300, seed=1)
+    assert len({counts for counts, _ in mixes} - seen) == 300
+    assert all(
+        CURVE.tail_us(counts, tier) <= 500 < CURVE.tail_us(counts, max(tier - 8, 1e-9)) for counts, tier in mixes
+    )
+    by_tier = Counter(tier for _, tier in mixes)
+    assert len(by_tier) == 13
+    assert max(by_tier.values()) <= 25
+    assert mixes == draw(CURVE, (40, 200), TIERS, 500, seen, 300, seed=1)
+
+
+def test_mixes_repeat_only_when_there_are_no_others():
+    assert draw(CURVE, (1, 1), TIERS, 500, {(1, 0), (0, 1)}, 3, 0) == [((1, 1), 8)] * 3
+    with pytest.raises(InputError, match="nothing to validate"):
+        draw(CURVE, (1, 1), TIERS, 20, set(), 3, 0)
+
+
+def mix(slowdown, tiers=(24, 32, 40, 48)):
+    """Its 20 units are predicted to need 40 SMs."""
+    samples = []
+    for tier in tiers:
+        records = np.zeros(10, RECORD_DTYPE)
+        records["gpu_us"] = slowdown * 20 * 800 / tier
+        records["latency_us"] = records["gpu_us"] + 10
+        samples.append(Sample((20,), tier, records))
+    return samples
+
+
+def scored(*mixes):
+    return score(PROFILE, Validation(["a"], TIERS, "held", 500, list(mixes)))
+
+
+def test_errors_are_of_the_measured_median():
+    result = scored(*[mix(1)] * 4, mix(0.8))
+    assert (result.median_error, result.p95_error) == pytest.approx((0, 0.25), abs=1e-6)
+    assert (result.tiers, result.short, result.loose, result.miss_rate, result.is_safe) == ([40], 0, 0, 0, True)
+
+
+def test_tiers_that_are_too_small_or_too_large_are_counted():
+    result = scored(mix(1.25), mix(0.7), mix(1), mix(1), mix(1, tiers=(8,)))
+    assert (result.short, result.loose, result.unmeasured, result.miss_rate, result.is_safe) == (1, 1, 1, 0.25, False)
+
+
+def test_a_stall_or_a_skipped_slot_is_a_miss_but_no_short_tier():
+    (stalled,) = mix(1, tiers=(40,))
+    stalled.records["latency_us"][0] = 3000
+    result = scored([replace(stalled, lost=10)])
+    assert (result.miss_rate, result.short, result.is_safe) == (0.55, 0, False)
