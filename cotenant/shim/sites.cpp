@@ -85,7 +85,7 @@ Site& Sites::find(const Launch& launch, uint64_t place, int64_t tier) {
     uint64_t found = key(launch, place, tier);
     // When the table is nearly full, a function's new launches share one site.
     if (sites_.size() >= kMaxSites - kSpareSites && !sites_.count(found)) found = key({launch.function, 0}, 0, tier);
-    return sites_.try_emplace(found, Site{launch, sites_.size() % kMaxSites}).first->second;
+    return sites_.try_emplace(found, Site{launch, sites_.size() % kMaxSites, place}).first->second;
 }
 
 const Site* Sites::timed_like(const Site& site) const {
@@ -105,7 +105,11 @@ int64_t Sites::duration_ns(const Site& site) const {
 }
 
 bool Sites::is_too_long(const Site& site) const {
-    return Plan::get().window_ns && duration_ns(site) + kGateSlackNs > Plan::get().window_ns;
+    const auto fits = [&](const Site& each) { return duration_ns(each) + kGateSlackNs <= Plan::get().window_ns; };
+    if (!Plan::get().window_ns || fits(site)) return false;
+    // While it seems too long, it runs and is timed only on the unheld half. What fits there fits a larger one.
+    const auto smallest = sites_.find(key(site.launch, site.place, Plan::get().tiers.back()));
+    return smallest == sites_.end() || !samples(smallest->second) || !fits(smallest->second);
 }
 
 bool Sites::is_unheld(const Site& site) const {

@@ -41,6 +41,7 @@ struct Launch {
 struct Site {
     Launch launch;
     size_t index;
+    uint64_t place;
     uint64_t launches = 0, uncounted = 0;
 };
 

@@ -164,7 +164,9 @@ def _tuner() -> Tuner | None:
 
 
 def multiply(product: Product) -> None:
-    tuner = _tuner() if product.x.is_cuda and product.suits_our_kernels else None
+    # The order of our sums follows the half.
+    is_ours = product.x.is_cuda and product.suits_our_kernels and not torch.are_deterministic_algorithms_enabled()
+    tuner = _tuner() if is_ours else None
     if tuner and (chosen := tuner.choose(product)) is not None:
         launch(product, chosen)
     else:

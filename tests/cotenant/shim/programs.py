@@ -185,6 +185,17 @@ def spins(card, duration_us):
     sys.stdin.readline()
 
 
+def slow_start(card):
+    """A kernel's first run is long, as when it has to be loaded. Short ones of another size come between."""
+    times = card.zeros(4096)
+    for duration_us, blocks in [(1, 2), (1, 2), (900, 1), *[(1, 2), (50, 1)] * 3]:
+        card.launch("spin", 0, times, 1000 * duration_us, blocks)
+        call(cu.cuStreamSynchronize, 0)
+        threading.Event().wait(0.15)  # longer than a stay on the smaller half
+    say("done")
+    sys.stdin.readline()
+
+
 def updates(card):
     cell = card.zeros(1)
     graph, executable = card.capture(lambda stream: card.launch("step", stream, cell, 1))

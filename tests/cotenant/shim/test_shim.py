@@ -91,6 +91,12 @@ def test_a_kernel_too_long_for_the_gaps_leaves_the_radio_its_unheld_tier(host):
     assert coverage["largest"]["ungated"][0]["name"] == "spin"
 
 
+def test_one_slow_run_does_not_keep_a_kernel_off_the_larger_half(fake_host):
+    fake_host.start("slow_start", tiers=(4, 8), window_us=380, unheld_tier=16)
+    fake_host.answer()
+    assert fake_host.claim() == (4, 0)
+
+
 @pytest.mark.parametrize("options", [(), ("--fmad=false",)])
 def test_a_cubin_with_its_ptx_is_gated_as_it_loads(host, options):
     host.cubin.write_bytes(Ptxas(None, "-lineinfo", *options)(with_lines(host.arch), f"sm_{host.arch}")[0])
