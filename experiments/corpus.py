@@ -3,7 +3,6 @@
 The corpus is fetched from PyPI into the cache: bitsandbytes' library, and what Triton and Inductor compile.
 """
 
-import argparse
 import json
 import subprocess
 import sys
@@ -24,6 +23,7 @@ from cotenant.hbm_guard.ptx import ENCODING
 from cotenant.hbm_guard.rewriter import insert_gates
 from cotenant.hbm_guard.survey import survey
 from cotenant.storage import cache_dir, write_whole
+from experiments.parts import read_arguments
 
 Figures = dict[str, Any]
 
@@ -90,16 +90,11 @@ PARTS: dict[str, Callable[[Path], list[Path]]] = {"bitsandbytes": bitsandbytes, 
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out", type=Path)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; all by default")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.parts) - set(PARTS):
-        parser.error(f"no such part: {', '.join(unknown)}")
+    out, parts = read_arguments(__doc__, PARTS)
     results: Figures = {"format": "cotenant-corpus", "version": 1, "arch": ARCH, "ptxas": Ptxas().version.split()[-1]}
-    for name in arguments.parts or PARTS:
+    for name in parts:
         results[name] = measure(PARTS[name](cache_dir("corpus")))
-        arguments.out.write_text(json.dumps(results, indent=1) + "\n")
+        out.write_text(json.dumps(results, indent=1) + "\n")
         print(name, json.dumps(results[name]), flush=True)
 
 

@@ -27,6 +27,7 @@ from cotenant.tenants.load import Load
 from cotenant.tenants.tokens import Tokens
 from experiments import llamas
 from experiments.beside import Figures, beside
+from experiments.parts import parse
 from experiments.sharing import Bench, open_bench, switch_to
 
 ALONE_S = 8.0  # of rounds, where no slots are counted
@@ -160,18 +161,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
     parser.add_argument("model", choices=llamas.SHAPES)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; all by default")
     parser.add_argument("--work-slots", type=int, default=50_000)
     split = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
-    arguments = parser.parse_args(sys.argv[1:split])
-    if unknown := set(arguments.parts) - set(PARTS):
-        parser.error(f"no such part: {', '.join(unknown)}")
+    arguments = parse(parser, PARTS, sys.argv[1:split])
     os.environ.update(llamas.ENVIRONMENT)
     setting = Setting(arguments.model, sys.argv[split + 1 :], arguments.work_slots, arguments.out.parent)
     gpu = require_gpu("this experiment")
     results: Figures = {"format": "cotenant-llm", "version": 1, "gpu": gpu.name, "model": setting.model}
     results["options"] = setting.options
-    for name in [each for each in PARTS if each in (arguments.parts or PARTS)]:
+    for name in [each for each in PARTS if each in arguments.parts]:
         try:
             PARTS[name](setting, results.setdefault(name, {}))
         finally:

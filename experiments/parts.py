@@ -1,16 +1,25 @@
 """The command line of an experiment that has parts."""
 
 import argparse
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 
-def read_arguments(description: str | None, parts: Collection[str]) -> tuple[Path, list[str]]:
-    """Return the file for the results, and the parts to run."""
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("out", type=Path)
+def parse(
+    parser: argparse.ArgumentParser, parts: Collection[str], words: Sequence[str] | None = None
+) -> argparse.Namespace:
+    """Add ``parts`` behind the parser's own arguments, and parse. With none named, it is all of them."""
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}; all by default")
-    arguments = parser.parse_args()
+    arguments = parser.parse_args(words)
     if unknown := set(arguments.parts) - set(parts):
         parser.error(f"no such part: {', '.join(unknown)}")
-    return arguments.out, arguments.parts or list(parts)
+    arguments.parts = arguments.parts or list(parts)
+    return arguments
+
+
+def read_arguments(description: str | None, parts: Collection[str]) -> tuple[Path, list[str]]:
+    """Return the file for the results, and the parts to run, of an experiment that has no other arguments."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("out", type=Path)
+    arguments = parse(parser, parts)
+    return arguments.out, arguments.parts

@@ -22,6 +22,7 @@ from cotenant.controller.supervisor import Point, Supervisor
 from cotenant.modes import Mode, Program
 from cotenant.report.statistics import Statistics, percentiles
 from cotenant.sizer.model import LatencyModel
+from experiments.parts import parse
 
 Figures = dict[str, Any]
 
@@ -116,14 +117,11 @@ PARTS: dict[str, Callable[[int], Figures]] = {"memory": memory, "bursty": bursty
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; all by default")
     parser.add_argument("--work-slots", type=int, default=50_000)
-    arguments = parser.parse_args()
-    if unknown := set(arguments.parts) - set(PARTS):
-        parser.error(f"no such part: {', '.join(unknown)}")
+    arguments = parse(parser, PARTS)
     gpu = setup.require_gpu("this experiment")
     results: Figures = {"format": "cotenant-sharing", "version": 1, "gpu": gpu.name, "cuda_version": gpu.cuda_version}
-    for name in arguments.parts or PARTS:
+    for name in arguments.parts:
         results[name] = PARTS[name](arguments.work_slots)
         arguments.out.write_text(json.dumps(results, indent=1) + "\n")
         for run, figures in results[name].items():
