@@ -46,13 +46,12 @@ def calibrate(
 
     The samples are saved after each kind and condition. What an interrupted sweep has saved is not run again.
     """
-    samples, range_us = Samples.find(profile), max(deadline_us, _MIN_RANGE_US)
+    samples, range_us = Samples.of(profile.identity), max(deadline_us, _MIN_RANGE_US)
     keys = [supervisor.kinds[number].key for number in kinds]
     for number, key in zip(kinds, keys, strict=True):
         fresh = KindSweep(supervisor.kinds[number].max_count, range_us, repr(options))
-        if key not in samples.unfinished or replace(samples.kinds.get(key, fresh), conditions={}) != fresh:
-            samples.kinds[key] = fresh
-        samples.kinds.setdefault(key, fresh)
+        begun = samples.kinds.get(key) if key in samples.unfinished else None
+        samples.kinds[key] = begun if begun and replace(begun, conditions={}) == fresh else fresh
     samples.unfinished = keys
     plans = list(zip(kinds, keys, sweep.plan(supervisor, kinds, range_us, options), strict=True))
     left = {name: [each for each in plans if name not in samples.kinds[each[1]].conditions] for name in CONDITIONS}

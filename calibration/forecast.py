@@ -63,8 +63,7 @@ class Forecast:
 
 def _plan(policy: Policy, profile: Profile, workload: Workload) -> tuple[Sizer, bool]:
     tiers = range(TIER_STEP, profile.num_sms - TIER_STEP + 1, TIER_STEP)
-    if policy.tier is not None and policy.tier not in tiers:
-        raise InputError(f"--tier must be one of {', '.join(map(str, tiers))} on {profile.gpu}, got {policy.tier}")
+    policy.check_tier(tiers, profile.gpu)
     return policy.plan(profile.model(workload.kinds), workload, tiers, profile.num_sms, can_govern=True)
 
 

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from dataclasses import asdict, astuple, dataclass, field, fields
 from pathlib import Path
 
-from calibration.stored import Measured, read_identity, read_time_us, reading
+from calibration.stored import Measured, open_stored, read_identity, read_time_us
 from cotenant.gpu.driver import GpuInfo
 from cotenant.sizer.model import Curve, LatencyModel
-from cotenant.storage import cache_dir, write_whole
+from cotenant.storage import write_whole
 from cotenant.workload import Kind
 
 FORMAT = "cotenant-profile"
@@ -46,21 +46,17 @@ class KindFit:
 
 @dataclass(slots=True)
 class Profile(Measured):
+    FOLDER = "profiles"
+
     kinds: dict[str, KindFit] = field(default_factory=dict)
 
     @classmethod
     def find(cls, gpu: GpuInfo, build: str) -> Profile:
-        return cls.of(Measured(gpu.name, gpu.num_sms, gpu.cuda_version, build))
-
-    @classmethod
-    def of(cls, card: Measured) -> Profile:
-        """Return the stored profile, or an empty one."""
-        empty = cls(*card.identity)
-        return cls.read(empty.path) if empty.path.exists() else empty
+        return cls.of((gpu.name, gpu.num_sms, gpu.cuda_version, build))
 
     @classmethod
     def read(cls, path: Path) -> Profile:
-        with reading(path, "profile", VERSION) as stored:
+        with open_stored(path, "profile", VERSION) as stored:
             kinds = {
                 key: KindFit(
                     int(fit["max_count"]),
@@ -70,10 +66,6 @@ class Profile(Measured):
                 for key, fit in stored["kinds"].items()
             }
             return cls(*read_identity(stored), kinds)
-
-    @property
-    def path(self) -> Path:
-        return cache_dir("profiles") / self.file_name
 
     def save(self) -> None:
         write_whole(self.path, json.dumps({"format": FORMAT, "version": VERSION, **asdict(self)}, indent=1).encode())

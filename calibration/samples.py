@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from calibration.options import CONDITIONS
-from calibration.stored import Measured, read_identity, read_time_us, reading
+from calibration.stored import Measured, open_stored, read_identity, read_time_us
 from cotenant.controller.slots import RECORD_DTYPE, Records
-from cotenant.storage import cache_dir, write_whole
+from cotenant.storage import write_whole
 
 VERSION = 1
 
@@ -78,34 +79,28 @@ class Validation:
 class Samples(Measured):
     """``unfinished`` are the keys of a calibration that was interrupted."""
 
+    FOLDER = "samples"
+
     kinds: dict[str, KindSweep] = field(default_factory=dict)
     unfinished: list[str] = field(default_factory=list)
     validation: Validation | None = None
 
     @classmethod
-    def find(cls, card: Measured) -> Samples:
-        """Return those that are stored, or none."""
-        empty = cls(*card.identity)
-        return cls.read(empty.path) if empty.path.exists() else empty
-
-    @classmethod
     def read(cls, path: Path) -> Samples:
-        with reading(path, "samples", VERSION) as stored:
+        with open_stored(path, "samples", VERSION) as stored:
             kinds = {key: _read_sweep(fields) for key, fields in stored["kinds"].items()}
             validation = _read_validation(stored["validation"]) if stored["validation"] else None
             return cls(*read_identity(stored), kinds, list(map(str, stored["unfinished"])), validation)
 
-    @property
-    def path(self) -> Path:
-        return cache_dir("samples") / self.file_name
-
     def save(self) -> None:
-        def fields(value: Any) -> dict[str, Any]:
-            is_sample = isinstance(value, Sample)
-            return value.to_json() if is_sample else {name: getattr(value, name) for name in value.__dataclass_fields__}
+        content = {"format": "cotenant-samples", "version": VERSION, **_to_json(self)}
+        write_whole(self.path, json.dumps(content, default=_to_json, separators=(",", ":")).encode())
 
-        content = {"format": "cotenant-samples", "version": VERSION, **fields(self)}
-        write_whole(self.path, json.dumps(content, default=fields, separators=(",", ":")).encode())
+
+def _to_json(value: Any) -> dict[str, Any]:
+    if isinstance(value, Sample):
+        return value.to_json()
+    return {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
 
 
 def _read_sweep(fields: dict[str, Any]) -> KindSweep:

@@ -2,11 +2,12 @@
 
 import json
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Self
 
 from cotenant.errors import InputError
 from cotenant.storage import cache_dir
@@ -14,27 +15,41 @@ from cotenant.textfile import open_text
 
 MAX_CHARACTERS = 1 << 28
 
+Identity = tuple[str, int, str, str]
+
 
 @dataclass(slots=True)
-class Measured:
-    """Of one card, driver and kernel build."""
+class Measured(ABC):
+    """Of one card, driver and kernel build. It is kept in the cache's ``FOLDER``."""
+
+    FOLDER: ClassVar[str]
 
     gpu: str
     num_sms: int
     cuda_version: str
     build: str
 
+    @classmethod
+    def of(cls, identity: Identity) -> Self:
+        """Return the stored one, or an empty one."""
+        empty = cls(*identity)
+        return cls.read(empty.path) if empty.path.exists() else empty
+
+    @classmethod
+    @abstractmethod
+    def read(cls, path: Path) -> Self: ...
+
     @property
-    def identity(self) -> tuple[str, int, str, str]:
+    def identity(self) -> Identity:
         return self.gpu, self.num_sms, self.cuda_version, self.build
 
     @property
-    def file_name(self) -> str:
+    def path(self) -> Path:
         name = f"{self.gpu} {self.num_sms}sm cuda{self.cuda_version} {self.build[:12]}".lower()
-        return f"{re.sub(r'[^a-z0-9.]+', '-', name)[:200]}.json"
+        return cache_dir(self.FOLDER) / f"{re.sub(r'[^a-z0-9.]+', '-', name)[:200]}.json"
 
 
-def read_identity(stored: dict[str, Any]) -> tuple[str, int, str, str]:
+def read_identity(stored: dict[str, Any]) -> Identity:
     if (num_sms := int(stored["num_sms"])) not in range(16, 1025):
         raise ValueError(f"num_sms must be from 16 to 1024, got {num_sms}")
     for key in ("gpu", "cuda_version", "build"):
@@ -50,7 +65,7 @@ def read_time_us(value: Any) -> float:
 
 
 @contextmanager
-def reading(path: Path, name: str, version: int) -> Iterator[dict[str, Any]]:
+def open_stored(path: Path, name: str, version: int) -> Iterator[dict[str, Any]]:
     """Yield the file's object. Whatever the block then finds amiss in it becomes an `InputError`."""
     with open_text(path) as stream:
         text = stream.read(MAX_CHARACTERS + 1)

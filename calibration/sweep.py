@@ -13,6 +13,7 @@ from calibration.samples import Sample
 from cotenant.controller.slots import DONE, Records
 from cotenant.controller.supervisor import Point, Supervisor
 from cotenant.errors import CotenantError, InputError
+from cotenant.workload import of_one_kind
 
 WARM_UP = 4
 """Slots at the start of a point, while the flooder changes tier. They are not kept."""
@@ -46,8 +47,7 @@ def _plan_kind(supervisor: Supervisor, kind: int, range_us: float, options: Swee
         top = max(1, min(most, int(most * wanted_us / full_us)))
         longest_us = max(longest_us, full_us * top / most)
         for count in sorted({max(1, round(percent * top / 100)) for percent in options.loads_percent}):
-            counts = tuple(count * (number == kind) for number in range(len(supervisor.kinds)))
-            points.append(Point(counts, tier, False, options.repeats))
+            points.append(Point(of_one_kind(kind, count, len(supervisor.kinds)), tier, False, options.repeats))
     return Plan(points, max(_SHORTEST_PERIOD_US, _PERIOD_FACTOR * longest_us))
 
 

@@ -15,7 +15,7 @@ from calibration.samples import Sample, Samples, Validation
 from cotenant.controller.supervisor import Point, Supervisor
 from cotenant.errors import InputError
 from cotenant.sizer.model import Curve
-from cotenant.workload import Kind
+from cotenant.workload import Kind, of_one_kind
 
 Counts = tuple[int, ...]
 
@@ -69,11 +69,11 @@ def validate(
     progress: Progress,
 ) -> Validation:
     """Run each mix on its tier and both neighbours, and on the next smaller one if the smallest of those is safe."""
-    samples, kinds, tiers = Samples.find(profile), supervisor.kinds, supervisor.tiers
+    samples, kinds, tiers = Samples.of(profile.identity), supervisor.kinds, supervisor.tiers
     curve = getattr(profile.model(kinds), options.condition)
     seen = {
-        tuple(each.counts[0] * (other is kind) for other in kinds)
-        for kind in kinds
+        of_one_kind(number, each.counts[0], len(kinds))
+        for number, kind in enumerate(kinds)
         for each in samples.kinds[kind.key].conditions[options.condition]
     }
     most = tuple(kind.max_count for kind in kinds)

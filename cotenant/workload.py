@@ -37,6 +37,11 @@ class Kind:
     max_count: int
 
 
+def of_one_kind(kind: int, count: int, num_kinds: int) -> tuple[int, ...]:
+    """Return the counts of a slot that has nothing else."""
+    return tuple(count * (number == kind) for number in range(num_kinds))
+
+
 @dataclass(frozen=True, slots=True)
 class SlotWork:
     """One slot's work.
@@ -92,7 +97,7 @@ class Workload(ABC):
         """Yield slots with these units of each kind, for calibration."""
 
     def uniform(self, kind: int, count: int) -> Iterator[SlotWork]:
-        return self.mixed([count * (number == kind) for number in range(len(self.kinds))])
+        return self.mixed(of_one_kind(kind, count, len(self.kinds)))
 
     @property
     def worst_counts(self) -> tuple[int, ...]:

@@ -52,7 +52,7 @@ def from_samples(path: Path) -> Result:
     keys = [key for key, swept in samples.kinds.items() if swept.is_complete]
     if not keys:
         raise InputError(f"{path}: no kind of work has been swept to the end")
-    profile = Profile.of(samples)
+    profile = Profile.of(samples.identity)
     refit(profile, samples, keys)
     validation = samples.validation if samples.validation and set(samples.validation.kinds) <= set(keys) else None
     return Result(profile, keys, path, time.monotonic() - start_s, validation)

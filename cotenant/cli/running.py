@@ -16,7 +16,7 @@ from cotenant.cli.options import Backend
 from cotenant.controller.door import Door
 from cotenant.controller.offline import run_offline
 from cotenant.controller.policy import Policy
-from cotenant.controller.run import add_baseline, check_tier, measure_baseline, run_command, run_timed
+from cotenant.controller.run import add_baseline, measure_baseline, run_command, run_timed
 from cotenant.controller.slots import Length, Records
 from cotenant.controller.supervisor import Outcome, Supervisor
 from cotenant.errors import InputError, Interrupted
@@ -121,7 +121,7 @@ class _Run:
             supervisor = Supervisor(gpu, workload, interrupt)
         supervisor.on_listening = self._listening
         with supervisor:
-            check_tier(supervisor, policy)
+            policy.check_tier(supervisor.tiers, gpu.name)
             model = setup.calibrated_profile(supervisor, policy.deadline_us).model(supervisor.kinds)
             outcome = self._share(supervisor, policy, model, program)
         if request.command and request.wants_baseline and not interrupt.is_set():

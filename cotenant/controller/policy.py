@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from cotenant.errors import InputError
 from cotenant.modes import Mode
 from cotenant.sizer.choice import Sizer
 from cotenant.sizer.model import LatencyModel
@@ -70,6 +71,10 @@ class Policy:
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Policy:
         return cls(**{**fields, "mode": Mode(fields["mode"])})
+
+    def check_tier(self, tiers: Sequence[int], gpu_name: str) -> None:
+        if self.tier is not None and self.tier not in tiers:
+            raise InputError(f"--tier must be one of {', '.join(map(str, tiers))} on {gpu_name}, got {self.tier}")
 
     def plan(
         self, model: LatencyModel, workload: Workload, tiers: Sequence[int], total_sms: int, can_govern: bool

@@ -14,7 +14,7 @@ from cotenant.controller.door import Admission
 from cotenant.controller.policy import Policy
 from cotenant.controller.slots import Length, Records
 from cotenant.controller.supervisor import OnSlots, Outcome, Supervisor
-from cotenant.errors import CotenantError, InputError
+from cotenant.errors import CotenantError
 from cotenant.modes import Mode
 from cotenant.sizer.model import LatencyModel
 from cotenant.tenants.guest import Guest, GuestOptions
@@ -32,12 +32,6 @@ class Baseline:
     throughput: float
     digest: str
     options: Options
-
-
-def check_tier(supervisor: Supervisor, policy: Policy) -> None:
-    if policy.tier is not None and policy.tier not in supervisor.tiers:
-        choices = ", ".join(map(str, supervisor.tiers))
-        raise InputError(f"--tier must be one of {choices} on {supervisor.gpu.name}, got {policy.tier}")
 
 
 def measure_baseline(supervisor: Supervisor, program: str, options: Options = DEFAULTS) -> Baseline:

@@ -123,7 +123,7 @@ def test_a_model_that_errs_large_is_found_loose():
 
 
 def test_samples_are_fitted_again_on_another_machine(validated, cli_without_gpu, tmp_path):
-    profile, path = validated[0], Samples.find(validated[0]).path
+    profile, path = validated[0], Samples.of(validated[0].identity).path
     cli_without_gpu.environment["COTENANT_CACHE_DIR"] = str(tmp_path / "second")
     summary = cli_without_gpu.json("calibrate", "--refit", path)
     assert (summary["validation"]["mixes"], summary["validation"]["miss_rate"]) == (120, 0)
