@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
-#include <limits>
 #include <stdexcept>
 #include <vector>
 
@@ -18,11 +17,18 @@ struct Table {
     std::vector<double> turns_us;           // by kind, then turns
     std::vector<double> turn_us, allowance_us;  // by kind
     double reserve_us;
+};
 
-    double after_turns(size_t kind, uint32_t turns) const {
-        const double* listed = &turns_us[kind * (kTurns + 1)];
-        return turns <= kTurns ? listed[turns] : listed[kTurns] + (turns - kTurns) * turn_us[kind];
-    }
+// A term of each of the three tables. They are summed side by side, which takes little longer than one.
+struct Triple {
+    using Pair = double __attribute__((vector_size(16)));
+    Pair slot;  // without a hold, and with one
+    double hold;
+
+    Triple operator+(const Triple& other) const { return {slot + other.slot, hold + other.hold}; }
+    Triple operator-(const Triple& other) const { return {slot - other.slot, hold - other.hold}; }
+    Triple operator*(double factor) const { return {slot * factor, hold * factor}; }
+    Triple max(const Triple& other) const { return {slot < other.slot ? other.slot : slot, std::max(hold, other.hold)}; }
 };
 
 struct Choice {
@@ -35,10 +41,19 @@ public:
     Sizer(Table unheld, Table held, Table critical, std::vector<int64_t> columns, std::vector<int> stages,
           std::vector<uint32_t> pieces, const std::vector<int64_t>& tiers, const std::vector<bool>& holds,
           int64_t last_resort, double slot_us, double deadline_us)
-        : unheld_(std::move(unheld)), held_(std::move(held)), critical_(std::move(critical)),
+        : reserves_us_{unheld.reserve_us, held.reserve_us},
           columns_(std::move(columns)), stages_(std::move(stages)), pieces_(std::move(pieces)), units_(stages_.size()),
           may_skip_hold_(!holds.at(0)), may_hold_(holds.back()), last_resort_(last_resort), slot_us_(slot_us),
           deadline_us_(deadline_us) {
+        const auto joined = [&](std::vector<double> Table::*times) {
+            std::vector<Triple> terms;
+            for (size_t at = 0; at < (held.*times).size(); ++at)
+                terms.push_back({Triple::Pair{(unheld.*times).at(at), (held.*times)[at]}, (critical.*times).at(at)});
+            return terms;
+        };
+        empty_us_ = joined(&Table::empty_us), setup_us_ = joined(&Table::setup_us), unit_us_ = joined(&Table::unit_us);
+        turns_us_ = joined(&Table::turns_us), turn_us_ = joined(&Table::turn_us);
+        allowance_us_ = joined(&Table::allowance_us);
         for (const int64_t tier : tiers) options_.push_back({tier, column(tier), 1});
         if (options_.empty()) throw std::invalid_argument("a sizer needs a tier");
     }
@@ -67,11 +82,11 @@ public:
         return *this;
     }
 
-    double gpu_us(Choice choice) const { return time_us(table(choice.hold), column(choice.tier)); }
-    double reserve_us(Choice choice) const { return table(choice.hold).reserve_us; }
+    double gpu_us(Choice choice) const { return times_us(column(choice.tier)).slot[choice.hold]; }
+    double reserve_us(Choice choice) const { return reserves_us_[choice.hold]; }
     double tail_us(Choice choice) const { return with_drift(gpu_us(choice), drift) + reserve_us(choice); }
     bool is_late(Choice choice) const { return tail_us(choice) > deadline_us_; }
-    double hold_us(int64_t tier) const { return time_us(critical_, column(tier)); }
+    double hold_us(int64_t tier) const { return times_us(column(tier)).hold; }
     // What a drift is a share of. A short slot's noise must not pass for a large one.
     double drift_base_us(double gpu_us) const { return std::max(gpu_us, deadline_us_ / 2); }
 
@@ -84,13 +99,13 @@ public:
         for (const Option& option : options_) {
             if (option.tier < floor_) continue;
             if (most >= 0 && (floor_ || option.speed <= most)) break;
-            const auto fits = [&](const Table& own) {
-                const double gpu_us = time_us(own, option.column, deadline_us_);
-                return with_drift(gpu_us, assumed_drift) + own.reserve_us <= deadline_us_;
+            const Triple times = times_us(option.column);
+            const auto fits = [&](bool hold) {
+                return with_drift(times.slot[hold], assumed_drift) + reserves_us_[hold] <= deadline_us_;
             };
-            if (may_skip_hold_ && fits(unheld_)) return {option.tier, false};
-            if (!may_hold_ || !fits(held_)) continue;
-            const double stopped = std::min(1.0, time_us(critical_, option.column) / slot_us_);
+            if (may_skip_hold_ && fits(false)) return {option.tier, false};
+            if (!may_hold_ || !fits(true)) continue;
+            const double stopped = std::min(1.0, times.hold / slot_us_);
             if (const double kept = option.speed * std::max(0.01, 1 - hold_cost_ * stopped); kept > most)
                 best = {option.tier, true}, most = kept;
         }
@@ -110,32 +125,35 @@ private:
         bool is_first;
     };
 
-    const Table& table(bool hold) const { return hold ? held_ : unheld_; }
     double with_drift(double gpu_us, double share) const { return gpu_us + share * drift_base_us(gpu_us); }
 
     size_t column(int64_t tier) const {
         return size_t(std::lower_bound(columns_.begin(), columns_.end() - 1, tier) - columns_.begin());
     }
 
-    // No term is negative, so it may stop once it is past `limit_us`.
-    double time_us(const Table& own, size_t column, double limit_us = std::numeric_limits<double>::infinity()) const {
-        const double *setups = &own.setup_us[column * stages_.size()], *each = &own.unit_us[column * stages_.size()];
+    Triple after_turns(size_t kind, uint32_t turns) const {
+        const Triple* listed = &turns_us_[kind * (kTurns + 1)];
+        return turns <= kTurns ? listed[turns] : listed[kTurns] + turn_us_[kind] * (turns - kTurns);
+    }
+
+    Triple times_us(size_t column) const {
+        const Triple *setups = &setup_us_[column * stages_.size()], *each = &unit_us_[column * stages_.size()];
         const auto sms = uint32_t(columns_[column]);
-        double total = own.empty_us[column], setup = 0;
+        Triple total = empty_us_[column], setup{};
         uint32_t before = 0;
-        for (size_t index = 0; index < num_units_ && total <= limit_us; ++index) {
+        for (size_t index = 0; index < num_units_; ++index) {
             const auto& [kind, dealt, count, is_first] = units_[index];
-            if (is_first) before = 0, setup = 0;
+            if (is_first) before = 0, setup = Triple{};
             const uint32_t after = (dealt + sms - 1) / sms;
-            const double longest = std::max(setup, setups[kind]);
-            total += (longest - setup) + count * each[kind] + (own.after_turns(kind, after) - own.after_turns(kind, before));
-            total += own.allowance_us[kind];
+            const Triple longest = setup.max(setups[kind]), turns = after_turns(kind, after) - after_turns(kind, before);
+            total = total + ((longest - setup) + each[kind] * count + turns) + allowance_us_[kind];
             before = after, setup = longest;
         }
         return total;
     }
 
-    Table unheld_, held_, critical_;
+    std::vector<Triple> empty_us_, setup_us_, unit_us_, turns_us_, turn_us_, allowance_us_;
+    double reserves_us_[2];
     std::vector<int64_t> columns_;
     std::vector<int> stages_;
     std::vector<uint32_t> pieces_;
