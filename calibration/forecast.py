@@ -14,7 +14,7 @@ from calibration.profile import Profile
 from cotenant.controller.policy import Policy
 from cotenant.controller.slots import Length
 from cotenant.errors import InputError
-from cotenant.gc.pairs import TIER_STEP
+from cotenant.gc.pairs import TIER_STEP, wanted_tiers
 from cotenant.scenarios.scenario import MAX_CELLS
 from cotenant.sizer.choice import Sizer
 from cotenant.storage import cache_dir
@@ -67,28 +67,30 @@ class Forecast:
     calibrated_cells: int
 
 
-def _plan(policy: Policy, profile: Profile, workload: Workload) -> tuple[Sizer, bool]:
-    tiers = range(TIER_STEP, profile.num_sms - TIER_STEP + 1, TIER_STEP)
+def _plan(policy: Policy, profile: Profile, workload: Workload, sm_step: int) -> tuple[Sizer, bool]:
+    tiers = wanted_tiers(profile.num_sms, sm_step)
     policy.check_tier(tiers, profile.gpu)
     return policy.plan(
         profile.model(workload.kinds, policy.deadline_us), workload, tiers, profile.num_sms, can_govern=True
     )
 
 
-def _max_cells(policy: Policy, profile: Profile, workload: Workload, num_cells: int) -> int:
+def _max_cells(policy: Policy, profile: Profile, workload: Workload, num_cells: int, sm_step: int) -> int:
     def is_too_many(cells: int) -> bool:
         scaled = copy(workload)
         scaled.kinds = tuple(
             replace(each, max_count=-(-each.max_count * cells // num_cells)) for each in workload.kinds
         )
-        sizer, _ = _plan(policy, profile, scaled)
+        sizer, _ = _plan(policy, profile, scaled, sm_step)
         return not sizer.fits(scaled.worst_counts)
 
     return bisect_left(range(1, MAX_CELLS + 1), True, key=is_too_many)
 
 
-def forecast(policy: Policy, profile: Profile, workload: Workload, num_cells: int, length: Length) -> Forecast:
-    sizer, is_governed = _plan(policy, profile, workload)
+def forecast(
+    policy: Policy, profile: Profile, workload: Workload, num_cells: int, length: Length, sm_step: int = TIER_STEP
+) -> Forecast:
+    sizer, is_governed = _plan(policy, profile, workload, sm_step)
     choose = cache(sizer.choose)
     sizes: Counter[tuple[int, ...]] = Counter()
     timeline: list[tuple[int, int]] = []
@@ -118,7 +120,7 @@ def forecast(policy: Policy, profile: Profile, workload: Workload, num_cells: in
         ml_share=float(1 - mean_tier / profile.num_sms),
         held_share=held_us / (sizes.total() * sizer.slot_us),
         governed=is_governed,
-        max_cells=_max_cells(policy, profile, workload, num_cells),
+        max_cells=_max_cells(policy, profile, workload, num_cells, sm_step),
         calibrated_cells=min(
             num_cells * profile.kinds[each.key].kind.max_count // each.max_count if each.key in profile.kinds else 0
             for each in workload.kinds

@@ -140,7 +140,11 @@ class Profile(Measured):
         for path in sorted(self.path.parent.glob("*.json")):
             with suppress(InputError):
                 if (other := Profile.read(path)).identity[:2] == self.identity[:2] and wanted & set(other.kinds):
-                    return "driver" if other.cuda_version != self.cuda_version else "build of the kernels"
+                    return (
+                        "driver"
+                        if other.cuda_version != self.cuda_version
+                        else "build of the kernels, or another --sm-step"
+                    )
         return None
 
     def relatives(self, kind: Kind) -> list[KindFit]:

@@ -13,6 +13,7 @@ from calibration.samples import Sample
 from cotenant.controller.slots import DONE, Records
 from cotenant.controller.supervisor import Point, Supervisor
 from cotenant.errors import CotenantError, InputError
+from cotenant.gc.pairs import TIER_STEP
 from cotenant.workload import of_one_kind
 
 WARM_UP = 4
@@ -86,7 +87,8 @@ def plan(supervisor: Supervisor, kinds: Sequence[int], range_us: float, options:
     if unknown := set(options.tiers) - set(supervisor.tiers):
         choices = ", ".join(map(str, supervisor.tiers))
         raise InputError(f"the sweep's tiers must be among {choices} on {supervisor.gpu.name}, got {min(unknown)}")
-    options = replace(options, tiers=options.tiers or tuple(supervisor.tiers))
+    usual = tuple(tier for tier in supervisor.tiers if not tier % TIER_STEP)  # the model fills in finer ones
+    options = replace(options, tiers=options.tiers or usual or tuple(supervisor.tiers))
     reaches = [_reach(supervisor, kind, range_us, options.tiers) for kind in kinds]
     for trial in _ever_shorter(options):
         plans = [each.plan(len(supervisor.kinds), trial) for each in reaches]

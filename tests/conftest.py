@@ -90,6 +90,7 @@ def fake_cli(tmp_path, fake_driver):
         PATH=f"{ROOT / 'tests/fake_driver'}:{os.environ['PATH']}",
         CUDA_MPS_PIPE_DIRECTORY=str(tmp_path / "mps"),
         XDG_RUNTIME_DIR=str(tmp_path),
+        TMPDIR=str(tmp_path),
         FAKE_CUDA_LOG=str(tmp_path / "driver.log"),
         COTENANT_CACHE_DIR=str(cache),
     )

@@ -5,7 +5,16 @@ from typing import Annotated
 
 import typer
 
-from cotenant.cli.options import CellsOption, DeadlineOption, JsonOption, ScenarioArgument, SeedOption
+from cotenant.cli.options import (
+    CellsOption,
+    CpuOption,
+    DeadlineOption,
+    DeviceOption,
+    JsonOption,
+    ScenarioArgument,
+    SeedOption,
+    StepOption,
+)
 from cotenant.errors import InputError
 
 
@@ -17,18 +26,24 @@ def calibrate(
     sweep: Annotated[Path | None, typer.Option(metavar="FILE", help="What to sweep and validate, as YAML.")] = None,
     validate: Annotated[bool, typer.Option("--validate", help="Then run mixed slots that the fit never saw.")] = False,
     refit: Annotated[Path | None, typer.Option(metavar="FILE", help="Fit these samples again, with no GPU.")] = None,
+    sm_step: StepOption = 8,
+    device: DeviceOption = None,
+    cpu: CpuOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Fit this card's profile for a scenario's kinds of work."""
     from calibration.options import read_options
     from cotenant.cli import calibrating, setup
 
-    if refit and (scenario, cells, deadline_us, seed, sweep, validate) != ("typical", None, None, 0, None, False):
+    given = (scenario, cells, deadline_us, seed, sweep, validate, sm_step, device, cpu)
+    if refit and given != ("typical", None, None, 0, None, False, 8, None, None):
         raise InputError("--refit runs nothing, so it takes no scenario, and no option but --json")
     if refit:
         result = calibrating.from_samples(refit)
     else:
         swept, validated = read_options(sweep)
         job = setup.read_job(scenario, (), cells, deadline_us, seed)
-        result = calibrating.on_gpu(job, swept, validated if validate else None, seed)
+        setup.require_step(sm_step)
+        setup.select_device(device)
+        result = calibrating.on_gpu(job, swept, validated if validate else None, seed, sm_step, cpu)
     raise typer.Exit(0 if calibrating.report(result, as_json=as_json) else 1)

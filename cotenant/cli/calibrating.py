@@ -31,9 +31,14 @@ class Result:
     validation: Validation | None
 
 
-def on_gpu(job: setup.Job, swept: SweepOptions, validated: ValidationOptions | None, seed: int) -> Result:
+def on_gpu(
+    job: setup.Job, swept: SweepOptions, validated: ValidationOptions | None, seed: int, sm_step: int, cpu: int | None
+) -> Result:
     start_s, gpu, deadline_us = time.monotonic(), setup.require_gpu("calibration"), job.scenario.deadline_us
-    with setup.interruptible() as interrupt, Supervisor(gpu, job.workload, interrupt) as supervisor:
+    with (
+        setup.interruptible() as interrupt,
+        Supervisor(gpu, job.workload, interrupt, cpu=cpu, sm_step=sm_step) as supervisor,
+    ):
         profile = setup.calibrated_profile(supervisor, deadline_us, afresh=swept)
         seconds, validation = time.monotonic() - start_s, None
         if validated:

@@ -2,13 +2,15 @@
 
 import json
 import os
+import shlex
 from contextlib import closing
+from functools import partial
 from typing import Annotated
 
 import typer
 
 from cotenant.cli import guests
-from cotenant.cli.options import CountsOption, JsonOption
+from cotenant.cli.options import CountsOption, DeviceOption, JsonOption
 
 
 def execute(
@@ -18,6 +20,7 @@ def execute(
     throughput_pattern: guests.PatternOption = None,
     counts: CountsOption = None,
     write_counts: guests.WriteCountsOption = None,
+    device: DeviceOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Run a command as a co-tenant of the running host. Its output and exit status pass through."""
@@ -26,18 +29,19 @@ def execute(
     from cotenant.report.cotenants import cotenant_rows
     from cotenant.report.terminal import grid
     from cotenant.tenants.guest import Guest
+    from cotenant.tenants.keeper import Keeper
 
     options = guests.read_options(
         command, load, load_seconds, throughput_pattern, counts, write_counts, is_quiet=as_json
     )
     assert options
-    with setup.interruptible() as interrupt, closing(Visit()) as visit:
+    with setup.interruptible() as interrupt, closing(Visit(shlex.join(command), device)) as visit:
         os.sched_setaffinity(0, os.sched_getaffinity(0) & set(visit.admission.cores) or os.sched_getaffinity(0))
-        with closing(Guest(options, visit.admission)) as guest:
-            guest.wait(interrupt, lambda: visit.is_over)
-            is_evicted = visit.is_over and not guest.is_over()
-    figures = guest.figures()
-    failures = guest.failures() + (["the host ended first, so the command was stopped"] if is_evicted else [])
+        with closing(Keeper(partial(Guest, options, visit.admission), visit)) as keeper:
+            keeper.run(interrupt)
+    assert keeper.tenant
+    figures = keeper.tenant.figures() | {"restarts": keeper.restarts}
+    failures = keeper.tenant.failures() + keeper.failures
     if as_json:
         print(json.dumps({"cotenant": figures, "failures": failures}))
     else:

@@ -37,5 +37,16 @@ ArchOption = Annotated[
     str | None, typer.Option(help="The card that GPU code is to run on, such as sm_90. [default: this one]")
 ]
 TierOption = Annotated[int | None, typer.Option(help="Give the radio this many SMs in every slot.")]
+StepOption = Annotated[
+    int, typer.Option(help="Tiers come in steps of 8 SMs, or of 2, which can cost the co-tenant its large clusters.")
+]
+DeviceOption = Annotated[str | None, typer.Option(metavar="N|UUID", help="The card, as `nvidia-smi -L` lists it.")]
+CpuOption = Annotated[int | None, typer.Option(help="The slot loop's core. [default: the last, if there are four]")]
+UsersOption = Annotated[
+    list[str] | None, typer.Option("--allow-user", metavar="NAME", help="Let this user reach the host too.")
+]
+MetricsOption = Annotated[
+    str | None, typer.Option(metavar="[HOST:]PORT", help="Serve Prometheus metrics; on loopback if no host is given.")
+]
 SeedOption = Annotated[int, typer.Option(help="Seeds the traffic and the emulated packets.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]

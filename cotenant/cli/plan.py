@@ -13,6 +13,7 @@ from cotenant.cli.options import (
     ScenarioArgument,
     SeedOption,
     SlotsOption,
+    StepOption,
     TierOption,
     TrafficOption,
     WorkSlotsOption,
@@ -31,6 +32,7 @@ def plan(
     cells: CellsOption = None,
     deadline_us: DeadlineOption = None,
     tier: TierOption = None,
+    sm_step: StepOption = 8,
     seed: SeedOption = 0,
     as_json: JsonOption = False,
 ) -> None:
@@ -38,6 +40,7 @@ def plan(
     from calibration.forecast import find_profile, forecast
     from cotenant.cli import setup
     from cotenant.controller.policy import Policy
+    from cotenant.gc.pairs import build_for_step
     from cotenant.gpu.compiler import build_id
     from cotenant.modes import Mode
     from cotenant.report.forecasts import render_forecast
@@ -45,13 +48,14 @@ def plan(
     span = setup.Span(slots, work_slots, seconds)
     job = setup.read_job(scenario, traffic or [], cells, deadline_us, seed)
     read, workload = job.scenario, job.workload.build()
-    build = build_id(workload.sources)
+    setup.require_step(sm_step)
+    build = build_for_step(build_id(workload.sources), sm_step)
     profile = find_profile(gpu, workload.kinds, build)
     policy = Policy(Mode.FULL, read.deadline_us, read.lookahead_slots, tier, read.always_hold)
-    predicted = forecast(policy, profile, workload, job.num_cells, span.length(job.slot_us, _SECONDS))
+    predicted = forecast(policy, profile, workload, job.num_cells, span.length(job.slot_us, _SECONDS), sm_step)
     notes = list(job.notes)
     if profile.build != build:
-        notes.append("The profile is stale: it was measured with another build of the kernels.")
+        notes.append("The profile is stale: it was measured with another build of the kernels, or another --sm-step.")
     notes += profile.doubts(workload.kinds, read.deadline_us)
     summary = {"predicted": True, "scenario": read.name, "gpu": profile.gpu, "num_sms": profile.num_sms}
     summary |= {"cells": job.num_cells, "slot_us": job.slot_us, "deadline_us": read.deadline_us}

@@ -12,14 +12,19 @@ from cotenant.cli.options import (
     BackendOption,
     CellsOption,
     CountsOption,
+    CpuOption,
     DeadlineOption,
+    DeviceOption,
     JsonOption,
+    MetricsOption,
     RingDepthOption,
     ScenarioArgument,
     SeedOption,
     SlotsOption,
+    StepOption,
     TierOption,
     TrafficOption,
+    UsersOption,
     WorkSlotsOption,
 )
 from cotenant.errors import InputError
@@ -48,9 +53,13 @@ def run(
             help="Stop after this much radio time. [default: 10; 0.1 on the CPU; no end with a command or an interface]"
         ),
     ] = None,
+    forever: Annotated[
+        bool, typer.Option("--forever", help="Stop only on a signal, even if the command ends.")
+    ] = False,
     cells: CellsOption = None,
     deadline_us: DeadlineOption = None,
     tier: TierOption = None,
+    sm_step: StepOption = 8,
     seed: SeedOption = 0,
     out: Annotated[Path | None, typer.Option(help="The folder for the run record. [default: runs/<time>]")] = None,
     baseline: Annotated[bool, typer.Option("--baseline", help="Then run the command alone, to compare.")] = False,
@@ -59,6 +68,10 @@ def run(
     throughput_pattern: guests.PatternOption = None,
     counts: CountsOption = None,
     write_counts: guests.WriteCountsOption = None,
+    device: DeviceOption = None,
+    cpu: CpuOption = None,
+    allow_user: UsersOption = None,
+    metrics: MetricsOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Run the radio beside a co-tenant, and check its deadline.
@@ -72,10 +85,12 @@ def run(
         context.obj, load, load_seconds, throughput_pattern, counts, write_counts, is_quiet=as_json
     )
     span = setup.Span(slots, work_slots, seconds)
-    request = running.Request(mode, backend, cotenant, span, tier, out, interface, ring_depth, command, baseline)
+    host = running.HostOptions(forever, sm_step, cpu, setup.read_users(allow_user), metrics)
+    request = running.Request(mode, backend, cotenant, span, tier, out, interface, ring_depth, host, command, baseline)
     if interface is not None and traffic:
         raise InputError("--traffic cannot go with --interface, whose packets are the traffic")
     job = setup.read_job(scenario, traffic or [], cells, deadline_us, seed)
+    setup.select_device(device)
     summary = running.execute(job, request, {"traffic": [str(path) for path in traffic or []], "seed": seed})
     if as_json:
         print(json.dumps(summary))

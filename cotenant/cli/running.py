@@ -13,6 +13,7 @@ from rich.live import Live
 
 from cotenant.cli import setup
 from cotenant.cli.options import Backend
+from cotenant.controller.cores import split_cores
 from cotenant.controller.door import Door
 from cotenant.controller.offline import run_offline
 from cotenant.controller.policy import Policy
@@ -41,6 +42,19 @@ _GPU_SECONDS, _CPU_SECONDS = 10.0, 0.1
 
 
 @dataclass(frozen=True, slots=True)
+class HostOptions:
+    is_forever: bool
+    sm_step: int
+    cpu: int | None
+    users: list[int]
+    metrics: str | None
+
+    def __post_init__(self) -> None:
+        setup.require_step(self.sm_step)
+        split_cores(self.cpu)
+
+
+@dataclass(frozen=True, slots=True)
 class Request:
     """The options that do not shape the workload."""
 
@@ -52,12 +66,15 @@ class Request:
     out: Path | None
     interface: str | None
     ring_depth: int
+    host: HostOptions
     command: GuestOptions | None = None
     wants_baseline: bool = False
 
     def __post_init__(self) -> None:
         setup.require_depth(self.ring_depth)
         setup.require_range("--tier", self.tier, 1, 1024)
+        if self.host.is_forever and self.span != setup.Span(None, None, None):
+            raise InputError("--forever cannot go with --slots, --work-slots or --seconds")
         if self.tier and not self.mode.is_partitioned:
             raise InputError(f"--tier cannot go with --mode {self.mode}, which has no partition")
         if self.command and self.command.count_files != NO_COUNTS and not self.mode.gate:
@@ -124,7 +141,7 @@ class _Run:
         if request.interface is not None:
             workload = live.spec(workload, request.interface, request.ring_depth, self._record.indications)
         with self._live(f"Preparing the radio on {gpu.name}..."):
-            supervisor = Supervisor(gpu, workload, interrupt)
+            supervisor = Supervisor(gpu, workload, interrupt, cpu=request.host.cpu, sm_step=request.host.sm_step)
         supervisor.on_listening = self._listening
         with supervisor:
             policy.check_tier(supervisor.tiers, gpu.name)
@@ -143,12 +160,20 @@ class _Run:
             outputs = {"outputs": str(self._record.outputs)} if "inputs" in options else {}
             with self._live(f"Measuring the {program} alone..."):
                 baseline = measure_baseline(supervisor, program, options | outputs)
-        admission = supervisor.admission(policy, model)
-        with closing(Door(admission, "its mode is radio-only" if is_alone else None)) as door:
-            if not door.is_open:
-                setup.tell("Another host of yours is running, and `cotenant exec` joins that one.")
+        admission, host = supervisor.admission(policy, model), self._request.host
+        refusal = "its mode is radio-only" if is_alone else None
+        with closing(Door(admission, refusal, users=host.users, roster=supervisor.roster)):
             if command:  # whose output has the terminal
-                return run_command(supervisor, policy, model, length, command, admission, self._on_slots)
+                return run_command(
+                    supervisor,
+                    policy,
+                    model,
+                    length,
+                    command,
+                    admission,
+                    self._on_slots,
+                    ends_with_it=not host.is_forever,
+                )
             with self._live("Starting..."):
                 return run_timed(supervisor, policy, model, length, baseline, self._on_slots, self._view.show_cotenant)
 
@@ -205,7 +230,7 @@ def execute(job: setup.Job, request: Request, inputs: dict[str, Any]) -> dict[st
         _backend_notes(job.network) if gpu and job.network and request.backend == Backend.AUTO else []
     )
     policy = Policy(request.mode, scenario.deadline_us, scenario.lookahead_slots, request.tier, scenario.always_hold)
-    is_endless = is_live or request.command is not None
+    is_endless = is_live or request.command is not None or request.host.is_forever
     length = request.span.length(job.slot_us, None if is_endless else _GPU_SECONDS if gpu else _CPU_SECONDS)
     settings = {
         "started": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
@@ -213,6 +238,7 @@ def execute(job: setup.Job, request: Request, inputs: dict[str, Any]) -> dict[st
         "cells": job.num_cells,
         "slot_us": job.slot_us,
         "interface": request.interface,
+        "sm_step": request.host.sm_step,
         "command": request.command and list(request.command.arguments),
         "cotenant_options": options,
         **inputs,
@@ -246,6 +272,8 @@ def execute(job: setup.Job, request: Request, inputs: dict[str, Any]) -> dict[st
             "cotenant": outcome.cotenant,
             "power": outcome.power,
             "response": outcome.response,
+            "loop": outcome.loop,
+            "gaps": outcome.gaps,
             "interrupted": interrupt.is_set(),
             "failures": outcome.failures + late,
             "notes": notes,

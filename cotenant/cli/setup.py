@@ -1,6 +1,7 @@
 """From a command's arguments to a workload, a GPU and a latency model."""
 
 import math
+import pwd
 import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -18,7 +19,9 @@ from cotenant.cli.options import Backend
 from cotenant.controller.slots import Length
 from cotenant.controller.supervisor import Supervisor
 from cotenant.errors import InputError, Interrupted, UnavailableError
+from cotenant.gc.pairs import STEPS
 from cotenant.gpu.driver import GpuInfo, find_gpu
+from cotenant.gpu.driver import select_device as select_device
 from cotenant.modes import Gate, Mode
 from cotenant.scenarios import scenario as scenarios
 from cotenant.sizer.model import LatencyModel
@@ -52,6 +55,21 @@ def require_depth(ring_depth: int) -> None:
     require_range("--ring-depth", ring_depth, 1, MAX_DEPTH)
 
 
+def require_step(sm_step: int) -> None:
+    if sm_step not in STEPS:
+        raise InputError(f"--sm-step must be {' or '.join(map(str, STEPS))}, got {sm_step}")
+
+
+def read_users(names: Sequence[str] | None) -> list[int]:
+    def number(name: str) -> int:
+        try:
+            return int(name) if name.isdecimal() else pwd.getpwnam(name).pw_uid
+        except (KeyError, ValueError):
+            raise InputError(f"--allow-user {name}: no such user") from None
+
+    return [number(name) for name in names or ()]
+
+
 @dataclass(frozen=True, slots=True)
 class Span:
     """The options that give a length."""
@@ -68,11 +86,11 @@ class Span:
         require_range("--seconds", self.seconds, 0.0005, MAX_SLOTS // 2000)
 
     def length(self, slot_us: float, default_seconds: float | None) -> Length:
-        """With no option and no default, it is the longest that can be asked for."""
+        """With no option and no default, it has no end."""
         if self.slots or self.work_slots:
             return Length(self.slots, self.work_slots)
         seconds = self.seconds or default_seconds
-        return Length(math.ceil(round(seconds * 1e6 / slot_us, 6)) if seconds else MAX_SLOTS)
+        return Length(math.ceil(round(seconds * 1e6 / slot_us, 6)) if seconds else None)
 
 
 def read_cells(name: str, cells: int | None) -> Network:

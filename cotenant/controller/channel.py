@@ -1,10 +1,12 @@
 """Messages between the supervisor and a child: JSON objects, one a line, over a socket pair."""
 
 import json
+import queue
 import select
 import signal
 import socket
 import sys
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -24,9 +26,9 @@ class ChannelClosed(CotenantError):
 class Channel:
     """One end. Every message has a ``type``."""
 
-    def __init__(self, connection: socket.socket) -> None:
+    def __init__(self, connection: socket.socket, send_timeout_s: float | None = _SEND_TIMEOUT_S) -> None:
         self._connection = connection
-        self._connection.settimeout(_SEND_TIMEOUT_S)
+        self._connection.settimeout(send_timeout_s)
         self._buffer = b""
 
     def send(self, type: str, **fields: Any) -> None:
@@ -61,6 +63,32 @@ class Channel:
         self._connection.close()
 
 
+class Outbox:
+    """Sends from a thread of its own, so that the other end cannot hold up the caller. `close` waits for it."""
+
+    def __init__(self, channel: Channel, capacity: int) -> None:
+        self._channel, self._messages = channel, queue.Queue[Message | None](capacity)
+        self._thread = threading.Thread(target=self._send, name="outbox", daemon=True)
+        self._thread.start()
+
+    def _send(self) -> None:
+        while message := self._messages.get():
+            with suppress(ChannelClosed):
+                self._channel.send(**message)
+
+    def post(self, type: str, **fields: Any) -> bool:
+        """Return whether there was room."""
+        try:
+            self._messages.put_nowait({"type": type, **fields})
+        except queue.Full:
+            return False
+        return True
+
+    def close(self) -> None:
+        self._messages.put(None)
+        self._thread.join()
+
+
 def serve(work: Callable[[Channel], None]) -> None:
     """Be a child: run ``work`` until the supervisor closes the channel, by ending or by dying.
 
@@ -69,7 +97,7 @@ def serve(work: Callable[[Channel], None]) -> None:
     """
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
-    channel = Channel(socket.socket(fileno=int(sys.argv[1])))
+    channel = Channel(socket.socket(fileno=int(sys.argv[1])), None)  # a supervisor may be suspended
     with suppress(ChannelClosed):
         try:
             work(channel)

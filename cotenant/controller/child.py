@@ -17,6 +17,10 @@ DRAIN_TIMEOUT_S = 45.0
 _ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1"}
 
 
+class ChildFailed(CotenantError):
+    """It has reported an error, died, or stopped answering."""
+
+
 class Child:
     """Runs ``module``, which calls `channel.serve`, as a client of ``mps`` or else outside it."""
 
@@ -46,14 +50,17 @@ class Child:
 
     def receive(self) -> Message:
         """Return the next message, or raise the child's error as our own."""
+        if (message := self.poll(REPLY_TIMEOUT_S)) is None:
+            raise ChildFailed(f"{self._name} did not answer within {REPLY_TIMEOUT_S:g} s")
+        return message
+
+    def poll(self, timeout_s: float) -> Message | None:
         try:
-            message = self._channel.receive(REPLY_TIMEOUT_S)
+            message = self._channel.receive(timeout_s)
         except ChannelClosed:
             self._report_exit()
-        if message is None:
-            raise CotenantError(f"{self._name} did not answer within {REPLY_TIMEOUT_S:g} s")
-        if message["type"] == "error":
-            error = CotenantError(f"{self._name} failed: {message['message']}")
+        if message and message["type"] == "error":
+            error = ChildFailed(f"{self._name} failed: {message['message']}")
             error.exit_status = message["exit_status"]
             raise error
         return message
@@ -66,7 +73,13 @@ class Child:
         self.close()
         status = self._process.returncode
         cause = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-        raise CotenantError(f"{self._name} {cause}") from None
+        raise ChildFailed(f"{self._name} {cause}") from None
+
+    def abort(self) -> None:
+        """End it now if MPS lets go of it, or else as `close` does."""
+        if self._process.poll() is None and self._mps and self._mps.terminate_client(self.pid):
+            self._process.kill()
+        self.close()
 
     def close(self) -> None:
         """Let it drain and exit. One that will not is cut off from the GPU before it is killed."""

@@ -1,27 +1,39 @@
-"""The socket through which ``cotenant exec`` joins a running host. It is in a folder of this user's alone."""
+"""The control socket, through which ``exec`` joins a running host and ``status`` asks about it.
+
+A message is one packet of JSON. The first has a ``version`` and a ``type``, and its answer may be a ``refusal``. After
+``join``, the co-tenant sends reports, and the host a `Notice` now and then.
+"""
 
 from __future__ import annotations
 
-import fcntl
 import json
+import logging
 import os
 import select
 import socket
-import stat
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Collection, Mapping
+from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict, astuple, dataclass
-from pathlib import Path
+from functools import partial
+from typing import Any
 
+from cotenant.controller import address
 from cotenant.controller.policy import Terms
+from cotenant.controller.roster import Member, Notice, Roster
 from cotenant.controller.timetable import TimetableFiles
 from cotenant.errors import UnavailableError
+from cotenant.gpu.driver import find_gpu, select_device
 
 LEAVE_TIMEOUT_S = 120.0
-_VERSION = 2
+
+_VERSION = 3
 _TICK_S = 0.02
+_MAX_CALLERS, _MAX_MESSAGE_BYTES = 64, 1 << 18
+_MAX_PROGRAM = 1000
+
+_log = logging.getLogger("cotenant")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,109 +48,158 @@ class Admission:
     files: TimetableFiles
 
 
-@contextmanager
-def _folder() -> Iterator[tuple[int, str]]:
-    """Yield the folder, open, and the socket's path. That goes through the descriptor, as its length is limited."""
-    runtime = os.environ.get("XDG_RUNTIME_DIR")
-    path = Path(runtime, "cotenant") if runtime and Path(runtime).is_dir() else Path(f"/tmp/cotenant-{os.getuid()}")
-    path.mkdir(mode=0o700, exist_ok=True)
-    folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-    try:
-        status = os.fstat(folder)
-        if status.st_uid != os.getuid() or stat.S_IMODE(status.st_mode) & 0o077:
-            raise UnavailableError(f"{path}: this folder must belong to you alone, with mode 700")
-        yield folder, f"/proc/self/fd/{folder}/host.sock"
-    finally:
-        os.close(folder)
+def _send(connection: socket.socket, fields: Mapping[str, Any], files: Collection[int] = ()) -> None:
+    with suppress(OSError):  # one that has gone, or does not read
+        socket.send_fds(connection, [json.dumps(fields).encode()], list(files))
+
+
+def _tell(connection: socket.socket, notice: Notice) -> None:
+    _send(connection, {"notice": notice})
 
 
 class Door:
-    """Admits commands while it is open, and ends the claims of those that die. `close` waits for them to leave.
+    """Admits commands while it is open, unless there is a ``refusal``. `close` waits for them to leave.
 
-    Attributes
-    ----------
-    is_open : bool
-        False if another host of this user's has the socket.
+    The caller holds a `Station`. This user and root may connect, and so may ``users``.
     """
 
-    def __init__(self, admission: Admission, refusal: str | None = None) -> None:
-        self._files = admission.files
-        self._welcome = json.dumps({"version": _VERSION, "refusal": refusal, **asdict(admission)}).encode()
-        self._guests: list[socket.socket] = []
-        self._closing = threading.Event()
-        self._listeners: list[socket.socket] = []
-        with ExitStack() as stack:
-            folder, path = stack.enter_context(_folder())
-            with suppress(BlockingIOError):
-                fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                Path(path).unlink(missing_ok=True)
-                self._listeners.append(
-                    listener := stack.enter_context(socket.socket(type=socket.SOCK_SEQPACKET, family=socket.AF_UNIX))
-                )
-                listener.bind(path)
-                stack.callback(Path(path).unlink, missing_ok=True)
-                listener.listen()
-            self._owned = stack.pop_all()
-        self.is_open = bool(self._listeners)
+    def __init__(
+        self,
+        admission: Admission,
+        refusal: str | None = None,
+        *,
+        status: Callable[[], dict[str, Any]] = dict,
+        users: Collection[int] = (),
+        roster: Roster | None = None,
+    ) -> None:
+        self._admission, self._refusal, self._status = admission, refusal, status
+        self._users, self._roster = {0, os.getuid(), *users}, roster or Roster()
+        self._waiting: dict[socket.socket, float] = {}  # for their first message, since when
+        self._members: dict[socket.socket, Member] = {}
+        self._closing, self._owned = threading.Event(), ExitStack()
+        self._listener = self._owned.enter_context(address.listen(admission.gpu_uuid, is_for_others=bool(users)))
         self._thread = threading.Thread(target=self._serve, name="door", daemon=True)
         self._thread.start()
 
-    def _tick(self, listeners: list[socket.socket]) -> None:
-        for ready in select.select(listeners + self._guests, [], [], _TICK_S)[0]:
-            if ready in self._guests:  # they send nothing, so it has left
-                self._guests.remove(ready)
-                ready.close()
-                continue
-            with suppress(OSError):
-                self._guests.append(guest := ready.accept()[0])
-                socket.send_fds(guest, [self._welcome], astuple(self._files))
-        self._files.clear_abandoned_claims()
+    def cotenants(self) -> list[dict[str, Any]]:
+        return self._roster.describe()
+
+    def _greet(self, connection: socket.socket, message: dict[str, Any]) -> None:
+        pid, uid = address.peer_of(connection)
+        if uid not in self._users:
+            _log.warning(f"The user {address.user_name(uid)} was refused.", extra={"event": "refused"})
+            raise UnavailableError(f"it was not started with --allow-user {address.user_name(uid)}")
+        if message["version"] != _VERSION:
+            raise UnavailableError("it is of another release of cotenant")
+        if message["type"] == "status":
+            _send(connection, {"status": self._status()})
+        elif self._refusal:
+            raise UnavailableError(self._refusal)
+        else:
+            self._members[connection] = self._roster.join(pid, uid, message["program"], partial(_tell, connection))
+            _send(connection, asdict(self._admission), astuple(self._admission.files))
+
+    def _hear(self, connection: socket.socket) -> bool:
+        """Take one message, and return whether more may follow."""
+        try:
+            if not (data := connection.recv(_MAX_MESSAGE_BYTES)):
+                return False
+            if self._waiting.pop(connection, None):
+                self._greet(connection, json.loads(data))
+            else:
+                self._members[connection].hear(json.loads(data))
+        except UnavailableError as error:
+            _send(connection, {"refusal": str(error)})
+        except (ValueError, LookupError, TypeError, RecursionError):
+            _log.info("A malformed message was passed over.", extra={"event": "malformed"})
+        except OSError:
+            return False
+        return connection in self._members
+
+    def _drop(self, connection: socket.socket) -> None:
+        self._waiting.pop(connection, None)
+        if member := self._members.pop(connection, None):
+            self._roster.leave(member)
+        connection.close()
+
+    def _tick(self, *, is_open: bool) -> None:
+        callers = [*self._waiting, *self._members]
+        listeners = [self._listener] if is_open and len(callers) < _MAX_CALLERS else []
+        for ready in select.select(callers + listeners, [], [], _TICK_S)[0]:
+            if ready is self._listener:
+                with suppress(OSError):
+                    self._waiting[caller := ready.accept()[0]] = time.monotonic()
+                    caller.setblocking(False)
+            elif not self._hear(ready):
+                self._drop(ready)
+        for caller, since_s in list(self._waiting.items()):
+            if not is_open or time.monotonic() - since_s > address.ANSWER_TIMEOUT_S:
+                self._drop(caller)
+        self._roster.inspect(self._admission.files)
 
     def _serve(self) -> None:
         while not self._closing.is_set():
-            self._tick(self._listeners)
+            self._tick(is_open=True)
 
     def close(self) -> None:
         self._closing.set()
         self._thread.join()
         self._owned.close()
-        for guest in self._guests:
-            with suppress(OSError):
-                guest.shutdown(socket.SHUT_WR)
+        for member in self._members.values():
+            member.tell(Notice.END)
         deadline = time.monotonic() + LEAVE_TIMEOUT_S
-        while self._guests and time.monotonic() < deadline:
-            self._tick([])
-        for guest in self._guests:
-            guest.close()
+        while self._members and time.monotonic() < deadline:
+            self._tick(is_open=False)
+        for caller in [*self._waiting, *self._members]:
+            self._drop(caller)
+
+
+def _connect(device: str | None) -> socket.socket:
+    select_device(device)
+    return address.connect(None if device is None else find_gpu().uuid)
+
+
+def _ask(connection: socket.socket, what: str, **fields: Any) -> tuple[dict[str, Any], list[int]]:
+    _send(connection, {"version": _VERSION, **fields})
+    try:
+        message, files, _, _ = socket.recv_fds(connection, _MAX_MESSAGE_BYTES, 2, socket.MSG_CMSG_CLOEXEC)
+        answer = json.loads(message)
+    except (OSError, ValueError):
+        raise UnavailableError("the running host does not answer") from None
+    if "refusal" in answer:
+        raise UnavailableError(f"the running host {what}: {answer['refusal']}")
+    return answer, files
+
+
+def ask_status(device: str | None) -> dict[str, Any]:
+    with closing(_connect(device)) as connection:
+        return dict(_ask(connection, "gives no status", type="status")[0]["status"])
 
 
 class Visit:
-    """A connection to the running host, which waits for `close` before it ends."""
+    """A co-tenant's connection to the running host, which waits for `close` before it ends."""
 
-    def __init__(self) -> None:
-        self._connection = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        self._connection.settimeout(10)
+    def __init__(self, program: str, device: str | None = None) -> None:
+        with ExitStack() as stack:
+            self._connection = stack.enter_context(_connect(device))
+            fields, files = _ask(self._connection, "takes no co-tenant", type="join", program=program[:_MAX_PROGRAM])
+            stack.pop_all()
+        self._connection.setblocking(False)
+        fields.update(terms=Terms(**fields["terms"]), files=TimetableFiles(*files))
+        self.admission = Admission(**fields)
+
+    def notice(self, timeout_s: float) -> Notice | None:
+        """A host that has died counts as ending."""
+        if not select.select([self._connection], [], [], timeout_s)[0]:
+            return None
         try:
-            with _folder() as (_, path):
-                self._connection.connect(path)
-            message, files, _, _ = socket.recv_fds(self._connection, 1 << 16, 2)
-            fields = json.loads(message)
-        except (FileNotFoundError, ConnectionError, TimeoutError, ValueError):
-            self.close()
-            raise UnavailableError(
-                "no host is running slots yet: start one with `cotenant run --cotenant none --seconds N`, "
-                "or start both with `cotenant run -- COMMAND`"
-            ) from None
-        is_same_release = fields.pop("version") == _VERSION
-        if refusal := fields.pop("refusal", None) if is_same_release else "it is of another release of cotenant":
-            self.close()
-            raise UnavailableError(f"the running host takes no co-tenant: {refusal}")
-        self.admission = Admission(**fields | {"terms": Terms(**fields["terms"]), "files": TimetableFiles(*files)})
+            return Notice(json.loads(self._connection.recv(_MAX_MESSAGE_BYTES))["notice"])
+        except (OSError, ValueError):
+            return Notice.END
 
-    @property
-    def is_over(self) -> bool:
-        """Whether the host is ending, or has died."""
-        return bool(select.select([self._connection], [], [], 0)[0])
+    def report(self, figures: Mapping[str, Any]) -> None:
+        _send(self._connection, figures)
 
     def close(self) -> None:
         self._connection.close()
+        self.admission.files.close()

@@ -1,6 +1,5 @@
 """A workload's graphs on every tier, the rings that feed them, and the native loop that launches them."""
 
-import os
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
@@ -16,10 +15,11 @@ from numpy.typing import NDArray
 from cotenant import _native
 from cotenant.controller.bracket import SOURCE as BRACKET_SOURCE
 from cotenant.controller.bracket import Bracket
+from cotenant.controller.cores import take_core
 from cotenant.controller.slots import DONE, IDLE, RECORD_DTYPE, SKIPPED, Records
 from cotenant.controller.timetable import Timetable
 from cotenant.errors import CotenantError
-from cotenant.gc.pairs import create_halves
+from cotenant.gc.pairs import TIER_STEP, create_halves
 from cotenant.gpu.compiler import compile_cubin
 from cotenant.gpu.device import Gpu, Stream
 from cotenant.sizer.response import Response
@@ -63,10 +63,13 @@ class Lanes:
     ----------
     tiers : list of int
         The radio's halves, in SMs. The whole GPU can be launched on too.
+    favours : dict or None
+        The summary's ``loop``, of the last run.
     """
 
-    def __init__(self, gpu: Gpu, timetable: Timetable, workload: Workload) -> None:
+    def __init__(self, gpu: Gpu, timetable: Timetable, workload: Workload, sm_step: int = TIER_STEP) -> None:
         self._workload = workload
+        self.favours: dict[str, int | None] | None = None
         self._pending: deque[SlotWork] = deque()  # fed, and not yet collected
         self._collected, self._check_every = 0, 1
         self._checkers = gpu.own(ThreadPoolExecutor(_CHECKING_THREADS, "checker"), ThreadPoolExecutor.shutdown)
@@ -93,7 +96,7 @@ class Lanes:
             graphs = [int(stream.capture(partial(workload.enqueue_slot, bracket=each)).handle) for each in brackets]
             return _native.Tier(stream.num_sms, int(stream.handle), graphs)
 
-        halves = create_halves(gpu, "radio")
+        halves = create_halves(gpu, "radio", sm_step)
         self.tiers = list(halves)
         resources = _native.Resources(
             context=int(gpu.context),
@@ -141,7 +144,8 @@ class Lanes:
         place, work = slot % self._depth, step.work
         self._counts[place] = work.counts
         is_launched = work.has_work() or step.tier  # calibration times an empty graph too
-        self._records[place] = (SKIPPED if is_launched else IDLE, step.tier, 0, step.hold, *[0] * 9)
+        # Its input counts as never ready until the loop has planned it.
+        self._records[place] = (SKIPPED if is_launched else IDLE, step.tier, 0, step.hold, *[0] * 9, np.inf)
         if is_launched:
             self._descriptors[place, : len(work.descriptor)] = work.descriptor
             self._descriptors[place, len(work.descriptor) :] = 0
@@ -218,8 +222,7 @@ class Lanes:
         """Run ``loop`` on a thread of its own. Leaving the block stops and drains it."""
 
         def spin() -> None:
-            if core is not None:
-                os.sched_setaffinity(0, {core})
+            self.favours = take_core(core)
             loop()
 
         with ThreadPoolExecutor(1, "slot-loop") as thread:

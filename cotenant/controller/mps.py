@@ -35,19 +35,37 @@ class Mps:
         self.environment.pop("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", None)  # it would shrink every partition
         if pipes:
             self.environment["CUDA_MPS_PIPE_DIRECTORY"] = pipes
-        elif not (Path(self.pipes, "control").exists() and self._command("get_server_list") is not None):
-            self._start()
+        elif not self.is_alive():
+            self._folder = Path(tempfile.mkdtemp(prefix="cotenant-mps-"))
+            for name in ("PIPE", "LOG"):
+                self.environment[f"CUDA_MPS_{name}_DIRECTORY"] = str(self._folder)
+            try:
+                self._start(self._folder)
+            except UnavailableError:
+                self.close()
+                raise
 
     @property
     def pipes(self) -> str:
         return self.environment.get("CUDA_MPS_PIPE_DIRECTORY", _DEFAULT_PIPES)
 
-    def _start(self) -> None:
-        self._folder = Path(tempfile.mkdtemp(prefix="cotenant-mps-"))
-        for name in ("PIPE", "LOG"):
-            self.environment[f"CUDA_MPS_{name}_DIRECTORY"] = str(self._folder)
+    def is_alive(self) -> bool:
+        """With no daemon, a client would run all the same, and take turns with the radio."""
+        return os.access(Path(self.pipes, "control"), os.W_OK) and self._command("get_server_list") is not None
+
+    def revive(self) -> None:
+        """Start a private daemon again if it has died. Another is not ours to start."""
+        if self.is_alive():
+            return
+        if not self._folder:
+            raise UnavailableError(f"the MPS daemon at {self.pipes} does not answer")
+        shutil.rmtree(self._folder, ignore_errors=True)
+        self._folder.mkdir(mode=0o700)
+        self._start(self._folder)
+
+    def _start(self, folder: Path) -> None:
         # A file, not a pipe: the daemon keeps its output open.
-        log = self._folder / "start.log"
+        log = folder / "start.log"
         try:
             with log.open("w") as output:
                 subprocess.run(
@@ -62,7 +80,6 @@ class Mps:
                 )
         except (OSError, subprocess.SubprocessError) as error:
             cause = log.read_text(errors="replace").strip() or error
-            self.close()
             raise UnavailableError(f"the MPS daemon did not start: {cause}") from None
 
     def _command(self, line: str) -> str | None:
@@ -81,16 +98,17 @@ class Mps:
             return None
         return None if done.returncode else done.stdout
 
-    def terminate_client(self, pid: int) -> bool:
-        """End a client's work on the GPU, and return whether it is now safe to kill."""
+    def terminate_client(self, pid: int, *, is_client: bool = False) -> bool:
+        """End a process's work on the GPU, and return whether it is now safe to kill.
+
+        One that ``is_client`` must be found: a daemon outside its container knows it by another number.
+        """
         servers = self._command("get_server_list")
         if servers is None:
             return False
-        return all(
-            (self._command(f"terminate_client {server} {pid}") or "").strip() == "0"
-            for server in servers.split()
-            if str(pid) in (self._command(f"get_client_list {server}") or "").split()
-        )
+        own = [each for each in servers.split() if str(pid) in (self._command(f"get_client_list {each}") or "").split()]
+        answers = [(self._command(f"terminate_client {server} {pid}") or "").strip() for server in own]
+        return all(answer == "0" for answer in answers) and bool(own or not is_client)
 
     def close(self) -> None:
         if self._folder:

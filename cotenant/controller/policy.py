@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from cotenant.errors import InputError
+from cotenant.gc.pairs import TIER_STEP
 from cotenant.modes import Gate, Mode
 from cotenant.sizer.choice import Sizer, Usual
 from cotenant.sizer.model import LatencyModel
@@ -44,6 +45,7 @@ class Terms:
     window_us: float
     is_gated: bool
     gate: Gate = Gate.TIMETABLE
+    sm_step: int = TIER_STEP
 
 
 class Plan(NamedTuple):

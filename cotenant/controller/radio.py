@@ -13,13 +13,14 @@ from itertools import islice
 import numpy as np
 
 from cotenant import _native
-from cotenant.controller.channel import Channel, Message, serve
+from cotenant.controller.channel import Channel, Message, Outbox, serve
 from cotenant.controller.governor import Governor
 from cotenant.controller.lanes import MAX_NOTICE_SLOTS, START_IN_NS, Lanes, Report, Step
 from cotenant.controller.policy import DEFAULT_LOOKAHEAD_SLOTS, Plan, Policy
 from cotenant.controller.slots import RECORD_DTYPE, Countdown, Length, Records
 from cotenant.controller.steering import Steering
 from cotenant.controller.timetable import Timetable, TimetableFiles
+from cotenant.gc.pairs import build_for_step
 from cotenant.gpu.compiler import build_id
 from cotenant.gpu.device import Gpu
 from cotenant.gpu.power import PowerSensor
@@ -33,7 +34,8 @@ DRAIN_NS = 2_000
 # A hold that runs out while its slot waits behind others makes that slot slower, which can keep the queue full.
 _LEASE_DEADLINES = _native.NUM_LANES + 1
 _SWEEP_CHECK_EVERY = 8  # a sweep has no idle slots in which Python could catch up
-_HEARTBEAT_S = 0.1  # the supervisor can stop a run only when it hears of it
+_HEARTBEAT_S = 0.1  # while no packets come. Otherwise, the slots themselves show that the loop is alive.
+_BACKLOG = 30_000  # messages; those of about two minutes
 
 
 def _pace(slot_us: float, deadline_us: float, lookahead: int, notice: int | None) -> _native.Pace:
@@ -55,11 +57,12 @@ class _Radio:
         self._sensor = PowerSensor.open(gpu)
         workload.flags = timetable.holds + FLAGS_OFFSET if start["signals"] else None
         workload.load(gpu)
-        self._lanes = Lanes(gpu, timetable, workload)
+        self._lanes = Lanes(gpu, timetable, workload, start["sm_step"])
         workload.tune(self._lanes.gpu_time_us)
         gc.freeze()  # a full collection over the prepared input would stall the feeding of the loop
         kinds = [asdict(kind) for kind in workload.kinds]
-        channel.send("ready", tiers=self._lanes.tiers, kinds=kinds, build=build_id(workload.sources))
+        build = build_for_step(build_id(workload.sources), start["sm_step"])
+        channel.send("ready", tiers=self._lanes.tiers, kinds=kinds, build=build, slot_us=workload.slot_us)
 
     def handle(self, request: Message) -> None:
         if request["type"] == "time":
@@ -70,7 +73,7 @@ class _Radio:
             pace = _pace(period_us, period_us / 2, DEFAULT_LOOKAHEAD_SLOTS, MAX_NOTICE_SLOTS)
             steps = self._sweep(request["points"])
             run = partial(self._lanes.run, steps, pace, None, self._core, check_every=_SWEEP_CHECK_EVERY)
-            self._run(run, period_us, True, None)
+            self._run(run, period_us, True, None, Counter())
         elif request["type"] == "terms":
             policy, (sizer, _) = self._plan(request)
             self._channel.send("terms", terms=asdict(policy.terms(sizer, self._workload)))
@@ -87,7 +90,7 @@ class _Radio:
             if policy.mode != Mode.BEAVER:
                 read_work_ns = partial(_native.total_work, self._timetable.claim)
                 steering = Steering(sizer, workload, self._lanes.steer, read_work_ns, time.monotonic())
-            self._run(run, workload.slot_us, is_governed, steering)
+            self._run(run, workload.slot_us, is_governed, steering, Counter(request["tally"]))
 
     def _plan(self, request: Message) -> tuple[Policy, Plan]:
         policy, model = Policy.from_json(request["policy"]), LatencyModel.from_json(request["model"])
@@ -114,13 +117,19 @@ class _Radio:
             for work in islice(self._workload.mixed(point["counts"]), point["repeats"]):
                 yield Step(work, point["tier"], point["hold"])
 
-    def _run(self, run: Callable[[Report], None], slot_us: float, is_governed: bool, steering: Steering | None) -> None:
-        sent_s = time.monotonic()
-        total: Counter[str] = Counter()
+    def _run(
+        self,
+        run: Callable[[Report], None],
+        slot_us: float,
+        is_governed: bool,
+        steering: Steering | None,
+        total: Counter[str],
+    ) -> None:
+        sent_s, unrecorded, is_arriving = time.monotonic(), 0, isinstance(self._workload, Arriving)
         governor = self._sensor and Governor(self._sensor, is_governed, time.monotonic())
 
         def report(records: Records, tally: Counter[str], *, is_last: bool = False) -> bool:
-            nonlocal sent_s
+            nonlocal sent_s, unrecorded
             tally.update(self._workload.drain(is_last=is_last))
             total.update(tally)
             if governor:
@@ -128,15 +137,21 @@ class _Radio:
                 self._lanes.set_rest(governor.rest * slot_us)
             if steering:
                 steering.update(time.monotonic(), records, governor.rest if governor else 0)
-            if len(records) or tally or time.monotonic() - sent_s > _HEARTBEAT_S:
+            if len(records) or tally or (is_arriving and time.monotonic() - sent_s > _HEARTBEAT_S):
                 sent_s = time.monotonic()
-                self._channel.send("slots", records=base64.b64encode(records.tobytes()).decode(), tally=tally)
+                is_posted = outbox.post("slots", records=base64.b64encode(records.tobytes()).decode(), tally=tally)
+                unrecorded += 0 if is_posted else len(records)
             return self._channel.receive(0) is None  # only "stop" comes during a run
 
-        run(report)
-        report(np.zeros(0, RECORD_DTYPE), Counter(), is_last=True)
+        with closing(Outbox(self._channel, _BACKLOG)) as outbox:
+            run(report)
+            outbox.post("draining")
+            report(np.zeros(0, RECORD_DTYPE), Counter(), is_last=True)
+        failures = self._workload.failures(total)
+        if unrecorded:
+            failures.append(f"{unrecorded:,} slots are not in the figures, as the supervisor was suspended")
         figures = {"power": governor and governor.figures(), "response": steering and steering.figures()}
-        self._channel.send("finished", failures=self._workload.failures(total), **figures)
+        self._channel.send("finished", failures=failures, loop=self._lanes.favours, **figures)
 
 
 def _main(channel: Channel) -> None:

@@ -1,26 +1,35 @@
 """One timed run of the radio beside a co-tenant, and the co-tenant's baseline."""
 
+import logging
 import math
+import shlex
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
+from cotenant.controller.child import ChildFailed
 from cotenant.controller.door import Admission
 from cotenant.controller.policy import Policy
-from cotenant.controller.slots import Length, Records
-from cotenant.controller.supervisor import OnSlots, Outcome, Supervisor
+from cotenant.controller.roster import LocalStay
+from cotenant.controller.slots import Length, OnSlots, Records
+from cotenant.controller.supervisor import Outcome, Supervisor
 from cotenant.errors import CotenantError
+from cotenant.modes import Mode
 from cotenant.sizer.model import LatencyModel
 from cotenant.tenants.guest import Guest, GuestOptions
-from cotenant.tenants.meter import DEFAULTS, Meter, Options, Progress
+from cotenant.tenants.keeper import Keeper
+from cotenant.tenants.meter import DEFAULTS, Options, Progress
 
 BASELINE_S = 3.0
-_READ_EVERY_S = 0.5
+
+_Run = Callable[[OnSlots, Callable[[], bool]], Outcome]
+_log = logging.getLogger("cotenant")
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,34 +52,96 @@ def measure_baseline(supervisor: Supervisor, program: str, options: Options = DE
         return Baseline(program, throughput, meter.finish(), options)
 
 
-class _Watch:
-    """Follows the co-tenant from the radio's first slot on."""
+class _BuiltIn:
+    """A built-in co-tenant, as a `Tenant`. Its throughput counts from `begin`."""
 
-    def __init__(self, meter: Meter, on_progress: Callable[[str], None]) -> None:
-        self._meter, self._on_progress = meter, on_progress
-        self._last = self.first = meter.read()
-        self._has_started = False
+    def __init__(
+        self, supervisor: Supervisor, mode: Mode, baseline: Baseline, on_progress: Callable[[str], None]
+    ) -> None:
+        self._baseline, self._on_progress, self._owned = baseline, on_progress, ExitStack()
+        self._meter = self._owned.enter_context(
+            supervisor.cotenant(
+                baseline.program, baseline.options, partitioned=mode.is_partitioned, gated=mode.gate is not None
+            )
+        )
+        self._first = self._last = Progress(0, 0, 0, 0)
+        self._failure: str | None = None
 
-    def update(self) -> None:
-        if not self._has_started:
-            self._has_started = True
-            self._last = self.first = self._meter.read()
-        elif time.monotonic() - self._last.time_s >= _READ_EVERY_S:
-            now = self._meter.read()
-            rate, self._last = now.rate_since(self._last) or 0, now
-            self._on_progress(f"{self._meter.program}: {rate:,.0f} {self._meter.unit} on {now.num_sms} SMs")
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        """Its failure is not the radio's."""
+        try:
+            yield
+        except ChildFailed as error:
+            self._failure = str(error)
+            _log.warning(f"The radio goes on, but {error}.", extra={"event": "cotenant_failed"})
+
+    def begin(self) -> Self:
+        with self._guarded():
+            self._first = self._last = self._meter.read()
+        return self
+
+    def is_over(self) -> bool:
+        return self._failure is not None
+
+    has_failed = is_over
+
+    def report(self) -> dict[str, Any]:
+        meter, rate = self._meter, 0.0
+        with self._guarded():
+            if now := meter.poll():
+                rate, self._last = now.rate_since(self._last) or 0, now
+                self._on_progress(f"{meter.program}: {rate:,.0f} {meter.unit} on {now.num_sms} SMs")
+        return {"pids": [meter.pid], "unit": meter.unit, "throughput": rate, "coverage": None}
+
+    def abort(self) -> None:
+        self._failure = ""
+        self._meter.abort()
+        self.close()
+
+    def finish(self) -> tuple[dict[str, Any], list[str]]:
+        """Return the summary's ``cotenant``, and what went wrong."""
+        meter, baseline = self._meter, self._baseline
+        if not self.is_over():
+            with self._guarded():
+                self._last = meter.read()
+                if meter.finish() != baseline.digest:
+                    self._failure = f"the {baseline.program}'s output differs from what it gives alone"
+        throughput = self._last.rate_since(self._first)
+        return {
+            "program": meter.program,
+            "unit": meter.unit,
+            "throughput": throughput,
+            "baseline": baseline.throughput,
+            "retained": None if throughput is None else throughput / baseline.throughput,
+            "tier_changes": self._last.tier_changes - self._first.tier_changes,
+        }, [self._failure] if self._failure else []
+
+    def close(self) -> None:
+        self._owned.close()
 
 
-def _describe(meter: Meter, baseline: Baseline, first: Progress, last: Progress) -> dict[str, Any]:
-    throughput = last.rate_since(first)
-    return {
-        "program": meter.program,
-        "unit": meter.unit,
-        "throughput": throughput,
-        "baseline": baseline.throughput,
-        "retained": None if throughput is None else throughput / baseline.throughput,
-        "tier_changes": last.tier_changes - first.tier_changes,
-    }
+def _run_beside(run: _Run, keeper: Keeper[Any], on_slots: OnSlots, *, ends_with_it: bool) -> Outcome:
+    """The keeper starts after the first slot, off the thread that takes the radio's records."""
+    stop = threading.Event()
+    keeping: list[Future[None]] = []
+    with ThreadPoolExecutor(1, "keeper") as thread:
+
+        def forward(records: Records, tally: Counter[str]) -> None:
+            on_slots(records, tally)
+            if len(records) and not keeping:
+                keeping.append(thread.submit(keeper.run, stop))
+
+        def is_over() -> bool:
+            return any(each.done() and (ends_with_it or each.exception()) for each in keeping)
+
+        try:
+            outcome = run(forward, is_over)
+        finally:
+            stop.set()
+    for each in keeping:
+        each.result()
+    return replace(outcome, failures=outcome.failures + keeper.failures)
 
 
 def run_timed(
@@ -85,20 +156,13 @@ def run_timed(
     """Run the radio beside the program of ``baseline``, or alone if there is none."""
     if baseline is None:
         return supervisor.run(policy, model, length, on_slots)
-    partitioned, gated = policy.mode.is_partitioned, policy.mode.gate is not None
-    with supervisor.cotenant(baseline.program, baseline.options, partitioned=partitioned, gated=gated) as meter:
-        watch = _Watch(meter, on_progress)
-
-        def forward(records: Records, tally: Counter[str]) -> None:
-            on_slots(records, tally)
-            if len(records):
-                watch.update()
-
-        outcome = supervisor.run(policy, model, length, forward)
-        cotenant = _describe(meter, baseline, watch.first, meter.read())
-        if meter.finish() != baseline.digest:
-            outcome.failures.append(f"the {baseline.program}'s output differs from what it gives alone")
-    return replace(outcome, cotenant=cotenant)
+    make = partial(_BuiltIn, supervisor, policy.mode, baseline, on_progress)
+    with closing(make()) as first, closing(LocalStay(supervisor.roster, baseline.program)) as stay:
+        keeper: Keeper[_BuiltIn] = Keeper(lambda: (make() if keeper.tenant else first).begin(), stay)
+        with closing(keeper):
+            outcome = _run_beside(partial(supervisor.run, policy, model, length), keeper, on_slots, ends_with_it=False)
+            figures, failures = (keeper.tenant or first.begin()).finish()
+    return replace(outcome, cotenant=figures | {"restarts": keeper.restarts}, failures=outcome.failures + failures)
 
 
 def run_command(
@@ -109,29 +173,21 @@ def run_command(
     options: GuestOptions,
     admission: Admission,
     on_slots: OnSlots,
+    *,
+    ends_with_it: bool = True,
 ) -> Outcome:
     """Run the radio until the command ends, if ``length`` does not end first. It starts after the first slot."""
-    guests: list[Guest] = []
-    with ExitStack() as stack, ThreadPoolExecutor(1, "command") as thread:
-        starting: list[Future[None]] = []
-
-        def start() -> None:  # off the thread that takes the radio's records
-            guests.append(stack.enter_context(closing(Guest(options, admission))))
-
-        def forward(records: Records, tally: Counter[str]) -> None:
-            on_slots(records, tally)
-            if len(records) and not starting:
-                starting.append(thread.submit(start))
-
-        def is_over() -> bool:
-            return any(each.done() for each in starting) and all(guest.is_over() for guest in guests)
-
-        outcome = supervisor.run(policy, model, length, forward, is_over)
-        for each in starting:
-            each.result()
-    for guest in guests:
-        outcome = replace(outcome, cotenant=guest.figures(), failures=outcome.failures + guest.failures())
-    return outcome
+    with (
+        closing(LocalStay(supervisor.roster, shlex.join(options.arguments))) as stay,
+        closing(Keeper(partial(Guest, options, admission), stay)) as keeper,
+    ):
+        outcome = _run_beside(
+            partial(supervisor.run, policy, model, length), keeper, on_slots, ends_with_it=ends_with_it
+        )
+    if not (guest := keeper.tenant):
+        return outcome
+    figures = guest.figures() | {"restarts": keeper.restarts}
+    return replace(outcome, cotenant=figures, failures=outcome.failures + guest.failures())
 
 
 def add_baseline(outcome: Outcome, options: GuestOptions, interrupt: threading.Event) -> Outcome:

@@ -1,5 +1,6 @@
 """What is recorded of each slot, and how long a run lasts."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -7,7 +8,9 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-IDLE, SKIPPED, DONE = range(3)
+IDLE, SKIPPED, DONE, LOST = range(4)
+"""A lost slot fell into a restart of the radio. Nothing says whether it had work, so it counts as a miss."""
+
 OVERLOADS = ("", "load", "drift")
 """``Overload`` in `native/slot_loop.h`."""
 
@@ -17,11 +20,14 @@ RECORD_DTYPE = np.dtype(
         (name, "<f4")
         for name in ("predicted_us", "latency_us", "gpu_us", "critical_us", "late_us", "launch_us", "drift")
     ]
+    + [("input_us", "<f4")]
 )
 """``Record`` in `native/slot_loop.h`. `docs/formats.md` explains the fields."""
 
 Records = NDArray[Any]
 Slot = TypeVar("Slot")
+OnSlots = Callable[[Records, Counter[str]], None]
+"""Gets finished slots in order, with the sum of their checks."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +55,10 @@ class Countdown:
     @property
     def is_over(self) -> bool:
         return 0 in (self._slots, self._work_slots)
+
+    @property
+    def left(self) -> Length:
+        return Length(self._slots, self._work_slots)
 
     def take(self, records: Records) -> Records:
         """Return those of the next ``records`` that are within the length."""

@@ -3,32 +3,35 @@
 from __future__ import annotations
 
 import base64
-import os
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import asdict, astuple, dataclass
-from pathlib import Path
+from dataclasses import asdict, astuple, dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
-from cotenant.controller.child import Child
+from cotenant.controller.channel import Message
+from cotenant.controller.child import REPLY_TIMEOUT_S, Child, ChildFailed
 from cotenant.controller.door import Admission
 from cotenant.controller.mps import Mps
 from cotenant.controller.policy import Policy, Terms
-from cotenant.controller.slots import RECORD_DTYPE, Length, Records
-from cotenant.controller.timetable import TimetableFiles
+from cotenant.controller.recovery import Recovery
+from cotenant.controller.slots import RECORD_DTYPE, Length, OnSlots
+from cotenant.controller.station import Station
 from cotenant.errors import Interrupted
+from cotenant.gc.pairs import TIER_STEP
 from cotenant.gpu.driver import GpuInfo
 from cotenant.modes import Gate
 from cotenant.sizer.model import LatencyModel
 from cotenant.tenants.meter import DEFAULTS, Meter, Options
 from cotenant.workload import Kind, WorkloadSpec
 
-OnSlots = Callable[[Records, Counter[str]], None]
-"""Gets finished slots in order, with the sum of their checks."""
+STALL_S = 15.0
+"""A radio that has finished no slot for so long counts as failed."""
+
+_POLL_S = 0.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,23 +46,14 @@ class Point:
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    """What the checks found amiss in a run, and the summary's keys ``power``, ``cotenant`` and ``response``."""
+    """What the checks found amiss in a run, and the summary's keys of the other names."""
 
     failures: list[str]
     power: dict[str, Any] | None = None
     cotenant: dict[str, Any] | None = None
     response: dict[str, Any] | None = None
-
-
-def split_cores() -> tuple[int | None, set[int]]:
-    """Return a core for the slot loop, if one can be spared, and the cores for all else."""
-    cores = os.sched_getaffinity(0)
-    if len(cores) < 4:
-        return None, cores
-    core = max(cores)
-    topology = Path(f"/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list")
-    siblings = topology.read_text().replace("-", ",").split(",") if topology.exists() else []
-    return core, cores - {core, *map(int, siblings)}
+    loop: dict[str, Any] | None = None
+    gaps: list[dict[str, Any]] = field(default_factory=list)
 
 
 class Supervisor:
@@ -72,21 +66,27 @@ class Supervisor:
     tiers : list of int
     kinds : list of Kind
     build : str
-        Identifies the workload's kernels.
+        Identifies the workload's kernels, and the step of the tiers.
+    roster : Roster
     on_listening : callable
         Called when a workload whose slots arrive by themselves has started to take them.
     """
 
-    def __init__(self, gpu: GpuInfo, workload: WorkloadSpec, interrupt: threading.Event | None = None) -> None:
-        self.gpu = gpu
+    def __init__(
+        self,
+        gpu: GpuInfo,
+        workload: WorkloadSpec,
+        interrupt: threading.Event | None = None,
+        *,
+        cpu: int | None = None,
+        sm_step: int = TIER_STEP,
+    ) -> None:
+        self.gpu, self._sm_step = gpu, sm_step
         self.interrupt = interrupt or threading.Event()
         self.on_listening: Callable[[], None] = lambda: None
-        self._core, self._cores = split_cores()
         with ExitStack() as stack:
-            stack.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
-            os.sched_setaffinity(0, self._cores)
-            self._mps = stack.enter_context(closing(Mps(gpu.uuid)))
-            self._files = stack.enter_context(closing(TimetableFiles.create()))
+            self._station = stack.enter_context(closing(Station(gpu, cpu)))
+            self._mps, self._files, self.roster = self._station.mps, self._station.files, self._station.roster
             self._prepared = stack.enter_context(ExitStack())
             self.prepare(workload)
             self._owned = stack.pop_all()
@@ -96,9 +96,9 @@ class Supervisor:
         self._workload, self._signals = workload, signals
         self._prepared.close()
         self._radio = self._prepared.enter_context(self._child("the radio", "cotenant.controller.radio", self._mps))
-        ready = self._radio.ask(
-            "start", workload=asdict(workload), files=asdict(self._files), core=self._core, signals=signals
-        )
+        settings = {"core": self._station.core, "signals": signals, "sm_step": self._sm_step}
+        ready = self._radio.ask("start", workload=asdict(workload), files=asdict(self._files), **settings)
+        self._slot_us: float = ready["slot_us"]
         self.tiers: list[int] = ready["tiers"]
         self.kinds = [Kind(**kind | {"sizes": tuple(kind["sizes"])}) for kind in ready["kinds"]]
         self.build: str = ready["build"]
@@ -123,26 +123,28 @@ class Supervisor:
 
     def _child(self, name: str, module: str, mps: Mps | None) -> closing[Child]:
         self.check_interrupt()
-        return closing(Child(name, module, mps, astuple(self._files) if mps else (), self._cores))
+        return closing(Child(name, module, mps, astuple(self._files) if mps else (), self._station.cores))
 
     @contextmanager
     def cotenant(self, program: str, options: Options = DEFAULTS, *, partitioned: bool, gated: bool) -> Iterator[Meter]:
         """Run a built-in co-tenant beside the radio, with flag gates if that signals. Leaving the block drains it."""
         gate = (Gate.FLAG if self._signals else Gate.TIMETABLE) if gated else None
         with self._child("the co-tenant", "cotenant.tenants.process", self._mps) as child:
-            yield Meter(child, program, asdict(self._files), options, partitioned=partitioned, gate=gate)
+            yield Meter(
+                child, program, asdict(self._files), options, sm_step=self._sm_step if partitioned else None, gate=gate
+            )
 
     @contextmanager
     def stock(self, program: str, options: Options = DEFAULTS) -> Iterator[Meter]:
         """Run it as it is: on the whole GPU, with no gates, no timetable and no private MPS."""
         with self._child("the baseline", "cotenant.tenants.process", None) as child:
-            yield Meter(child, program, None, options, partitioned=False, gate=None)
+            yield Meter(child, program, None, options, sm_step=None, gate=None)
 
     def admission(self, policy: Policy, model: LatencyModel) -> Admission:
         """Return what a command needs to be a co-tenant of runs with this policy."""
         self.check_interrupt()
         terms = Terms(**self._radio.ask("terms", policy=asdict(policy), model=asdict(model))["terms"])
-        return Admission(terms, self.gpu.uuid, self.gpu.arch, self._mps.pipes, sorted(self._cores), self._files)
+        return self._station.admission(replace(terms, sm_step=self._sm_step))
 
     def gpu_time_us(self, kind: int, count: int, tier: int) -> float:
         """Time a few slots of one kind, off the clock."""
@@ -158,20 +160,55 @@ class Supervisor:
     def run(
         self, policy: Policy, model: LatencyModel, length: Length, on_slots: OnSlots, is_over: Callable[[], bool] = bool
     ) -> Outcome:
-        """Run the workload's own schedule, for ``length`` or until ``is_over``, which is asked as the slots pass."""
-        fields = {"policy": asdict(policy), "model": asdict(model), "length": asdict(length)}
-        return self._stream("run", on_slots, is_over, **fields)
+        """Run the workload's own schedule, for ``length`` or until ``is_over``, which is asked as the slots pass.
+
+        A radio that fails is started again, and the co-tenants of the roster are told.
+        """
+        recovery = Recovery(length, self._slot_us, on_slots, self.roster)
+        while True:
+            fields = {"policy": asdict(policy), "model": asdict(model), "length": asdict(recovery.countdown.left)}
+            try:
+                outcome = self._stream(
+                    "run",
+                    recovery.on_slots,
+                    lambda: recovery.countdown.is_over or is_over(),
+                    tally=recovery.tally,
+                    **fields,
+                )
+            except ChildFailed as fault:
+                if not recovery.can_mend(fault):
+                    raise
+                is_done = recovery.countdown.is_over
+                failure = str(fault) if is_done else recovery.restart(fault, self._start_again, self.interrupt)
+                if not (failure or self.interrupt.is_set()):
+                    continue
+                outcome = Outcome([failure or str(fault)])
+            recovery.close_gap()
+            return replace(outcome, gaps=recovery.gaps)
+
+    def _start_again(self) -> None:
+        self._radio.abort()
+        self._mps.revive()
+        self.prepare(self._workload, signals=self._signals)
 
     def _stream(self, request: str, on_slots: OnSlots, is_over: Callable[[], bool], **fields: Any) -> Outcome:
         self.check_interrupt()
         self._radio.send(request, **fields)
-        is_stopping = False
-        while (message := self._radio.receive())["type"] != "finished":
-            if message["type"] == "listening":
-                self.on_listening()
-            else:
-                on_slots(np.frombuffer(base64.b64decode(message["records"]), RECORD_DTYPE), Counter(message["tally"]))
+        is_stopping, silent_s, patience_s = False, 0.0, REPLY_TIMEOUT_S
+        while not (message := self._radio.poll(_POLL_S)) or message["type"] != "finished":
+            silent_s = 0 if message else silent_s + _POLL_S  # not by the clock, which runs while we are suspended
+            if silent_s > patience_s:
+                raise ChildFailed(f"the radio finished no slot for {patience_s:g} s")
+            if message:
+                patience_s = STALL_S if request == "run" and message["type"] == "slots" else REPLY_TIMEOUT_S
+                self._take(message, on_slots)
             if not is_stopping and (self.interrupt.is_set() or is_over()):
                 is_stopping = True
                 self._radio.send("stop")
-        return Outcome(message["failures"], message["power"], response=message["response"])
+        return Outcome(message["failures"], message["power"], response=message["response"], loop=message["loop"])
+
+    def _take(self, message: Message, on_slots: OnSlots) -> None:
+        if message["type"] == "listening":
+            self.on_listening()
+        elif message["type"] == "slots":
+            on_slots(np.frombuffer(base64.b64decode(message["records"]), RECORD_DTYPE), Counter(message["tally"]))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import fcntl
 import mmap
 import os
-from contextlib import suppress
+import struct
 from dataclasses import dataclass
 from typing import Literal
 
@@ -18,6 +18,7 @@ from cotenant.hbm_guard.holds import TABLE_DTYPE
 
 _CLAIM_OFFSET = -(-_native.TIMETABLE_BYTES // mmap.PAGESIZE) * mmap.PAGESIZE
 _IDLE_TRUST_NS = 1_000_000  # until a run sets its own
+_CLAIM, _LOCK = struct.Struct("qqq"), struct.Struct("hhqqi4x")  # the second is the kernel's flock
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,19 +31,32 @@ class TimetableFiles:
     @classmethod
     def create(cls) -> TimetableFiles:
         device = shared_memory.create_page()
-        host = os.memfd_create("cotenant-timetable")
+        host = os.memfd_create("cotenant-timetable", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
         os.ftruncate(host, _CLAIM_OFFSET + mmap.PAGESIZE)
+        # A co-tenant that shortened the file would crash the slot loop.
+        fcntl.fcntl(host, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL)
         return cls(host, device)
 
-    def clear_abandoned_claims(self) -> None:
-        """End the claims of processes that have gone. The shim holds a seat by a lock on its byte of the file."""
-        for seat in range(1, _native.SEATS):
+    def live_claims(self) -> dict[int, int]:
+        """Return ``work_ns`` by process, of those with a claim. The claim of a process that has gone is ended here.
+
+        A process holds a seat by a lock on its byte of the file.
+        """
+        found: dict[int, int] = {}
+        for seat in range(_native.SEATS):
             offset = _CLAIM_OFFSET + seat * _native.CLAIM_BYTES
-            if any(os.pread(self.host, _native.CLAIM_BYTES, offset)):
-                with suppress(BlockingIOError, PermissionError):
-                    fcntl.lockf(self.host, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, seat)
-                    os.pwrite(self.host, bytes(_native.CLAIM_BYTES), offset)
-                    fcntl.lockf(self.host, fcntl.LOCK_UN, 1, seat)
+            if not any(claim := os.pread(self.host, _native.CLAIM_BYTES, offset)):
+                continue
+            try:
+                fcntl.lockf(self.host, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, seat)
+            except (BlockingIOError, PermissionError):
+                lock = fcntl.fcntl(self.host, fcntl.F_GETLK, _LOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, seat, 1, 0))
+                tier, _, work_ns = _CLAIM.unpack(claim)
+                found |= {_LOCK.unpack(lock)[-1]: work_ns} if tier else {}
+            else:
+                os.pwrite(self.host, bytes(_native.CLAIM_BYTES), offset)
+                fcntl.lockf(self.host, fcntl.LOCK_UN, 1, seat)
+        return found
 
     def close(self) -> None:
         os.close(self.host)
@@ -69,6 +83,8 @@ class Timetable:
             empty = np.zeros(1, TABLE_DTYPE)
             empty["trust_ns"] = _IDLE_TRUST_NS
             gpu.write(self.holds, empty)
+        else:
+            fcntl.lockf(files.host, fcntl.LOCK_EX, 1, 0)  # the first seat
 
     @staticmethod
     def _map(gpu: Gpu, descriptor: int, offset: int, size_bytes: int, *, writable: bool) -> int:

@@ -1,6 +1,7 @@
 """Pairs of green contexts: the radio takes the first half of a split, and the co-tenant the rest.
 
-Two processes under MPS that make the same split get disjoint SMs. The radio's halves are nested.
+Two processes under MPS that make the same split get disjoint SMs. The radio's halves are nested, but only
+in those of the same step, so a host keeps to one.
 """
 
 from typing import Literal
@@ -10,12 +11,22 @@ from cotenant.gpu.device import Gpu, Stream
 from cotenant.gpu.driver import CudaError, call, cu
 
 TIER_STEP = 8
+STEPS = (2, TIER_STEP)
 
 _IGNORE_CLUSTERS = 1  # CU_DEV_SM_RESOURCE_SPLIT_IGNORE_SM_COSCHEDULING, whose class differs between bindings
 
 
+def wanted_tiers(num_sms: int, step: int) -> range:
+    return range(TIER_STEP, num_sms - TIER_STEP + 1, step)
+
+
+def build_for_step(build: str, step: int) -> str:
+    """Return what keys a profile. Another step gives a tier other SMs, and so needs its own."""
+    return build if step == TIER_STEP else f"step{step}-{build}"
+
+
 def create_halves(gpu: Gpu, side: Literal["radio", "cotenant"], step: int = TIER_STEP) -> dict[int, Stream]:
-    """Create one side's half of every pair. Runs use the default ``step``.
+    """Create one side's half of every pair.
 
     Returns
     -------
@@ -26,7 +37,7 @@ def create_halves(gpu: Gpu, side: Literal["radio", "cotenant"], step: int = TIER
     halves: dict[int, Stream] = {}
     try:
         whole = call(cu.cuDeviceGetDevResource, gpu.device, cu.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM)
-        for wanted in range(TIER_STEP, gpu.info.num_sms - TIER_STEP + 1, step):
+        for wanted in wanted_tiers(gpu.info.num_sms, step):
             groups, _, rest = call(
                 cu.cuDevSmResourceSplitByCount, 1, whole, _IGNORE_CLUSTERS * bool(step % TIER_STEP), wanted
             )

@@ -1,15 +1,17 @@
 """Checked driver calls, and what can be learnt without a context."""
 
 import ctypes
+import os
+import re
 import uuid
 from dataclasses import dataclass
 from typing import Any
 
 from cuda.bindings import driver as cu
 
-from cotenant.errors import CotenantError, UnavailableError
+from cotenant.errors import CotenantError, InputError, UnavailableError
 
-__all__ = ["CudaError", "GpuInfo", "call", "cu", "find_gpu"]
+__all__ = ["CudaError", "GpuInfo", "call", "cu", "find_gpu", "select_device"]
 
 _MIN_DRIVER = 13000
 _MIN_ARCH = 80
@@ -37,6 +39,22 @@ class GpuInfo:
     num_sms: int
     l2_bytes: int
     cuda_version: str
+
+
+def select_device(device: str | None) -> None:
+    """Make this card the only visible one, here and in children. It must come before the driver's first use.
+
+    A number is that of ``nvidia-smi``, which counts by PCI address and takes no notice of what is visible.
+    """
+    if device is None:
+        return
+    if not re.fullmatch(r"[0-9]{1,3}|GPU-[0-9a-fA-F-]{1,36}", device):
+        raise InputError(f"--device must be a card's number or UUID, as `nvidia-smi -L` lists them, got {device!r}")
+    os.environ.update(CUDA_DEVICE_ORDER="PCI_BUS_ID", CUDA_VISIBLE_DEVICES=device)
+    try:
+        find_gpu()
+    except UnavailableError as error:
+        raise UnavailableError(f"--device {device}: {error}") from None
 
 
 def find_gpu() -> GpuInfo:

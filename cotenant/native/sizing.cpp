@@ -33,7 +33,8 @@ double SlotLoop::review(int64_t slot, int64_t release_ns) {
     if (entry.overload || sizer_->of(counts(slot)).is_late({entry.planned_tier, entry.hold != 0})) size(slot);
     if (entry.overload) SharedMemory::store(table_.paused_until_ns, release_ns + kPauseNs);
     // Until the co-tenant has made room, a hold is all the help there is.
-    const int64_t left = left_free(claims_), tier = left ? std::min<int64_t>(left, entry.planned_tier) : entry.planned_tier;
+    const int64_t left = left_free(claims_, range_);
+    const int64_t tier = left ? std::min<int64_t>(left, entry.planned_tier) : entry.planned_tier;
     if (tier < entry.planned_tier && sizer_->may_hold() && sizer_->is_late({tier, false})) entry.hold = 1;
     return sizer_->hold_us(tier);
 }

@@ -1,6 +1,5 @@
 #include "slot_loop.h"
 
-#include <dlfcn.h>
 #include <time.h>
 
 #include <cstring>
@@ -12,32 +11,14 @@ namespace cotenant {
 namespace {
 
 constexpr int64_t kSlotTimeoutNs = 10'000'000'000;
+constexpr int64_t kSuspectNs = 20'000'000;  // a lost context says nothing until it is asked
+constexpr int kNotReady = 600;
 constexpr int64_t kSleepMarginNs = 3'000'000;  // a sleep can overrun, so the last stretch is spun
-
-// A driver entry point, found at run time so that building needs no CUDA toolkit.
-template <class... Arguments>
-class DriverCall {
-public:
-    explicit DriverCall(const char* name) : name_(name) {
-        void* library = dlopen("libcuda.so.1", RTLD_NOW);
-        function_ = reinterpret_cast<int (*)(Arguments...)>(library ? dlsym(library, name) : nullptr);
-        if (!function_) throw std::runtime_error(std::string("the NVIDIA driver has no ") + name);
-    }
-    void operator()(Arguments... arguments) const {
-        if (const int status = function_(arguments...))
-            throw std::runtime_error(std::string(name_) + " failed with CUDA error " + std::to_string(status));
-    }
-
-private:
-    const char* name_;
-    int (*function_)(Arguments...);
-};
 
 struct Driver {
     DriverCall<uintptr_t> set_context{"cuCtxSetCurrent"};
     DriverCall<uintptr_t, uintptr_t> launch_graph{"cuGraphLaunch"};
-    DriverCall<uintptr_t, uint64_t, uint32_t, unsigned> write32{"cuStreamWriteValue32_v2"};
-    DriverCall<uintptr_t, uint64_t, uint64_t, unsigned> write64{"cuStreamWriteValue64_v2"};
+    DriverCall<uintptr_t> query{"cuStreamQuery"};
 };
 
 const Driver& driver() {
@@ -50,7 +31,9 @@ const Driver& driver() {
 SlotLoop::SlotLoop(Resources resources)
     : resources_(std::move(resources)),
       table_(*reinterpret_cast<Timetable*>(resources_.timetable)),
-      claims_(*reinterpret_cast<const Claims*>(resources_.claim)) {
+      claims_(*reinterpret_cast<const Claims*>(resources_.claim)),
+      range_{resources_.tiers.front().sms, resources_.tiers.back().sms},
+      holds_(resources_.hold_stream, resources_.holds) {
     driver();
 }
 
@@ -89,24 +72,10 @@ bool SlotLoop::has_work(int64_t slot) const { return slot < planned_ && record(s
 void SlotLoop::plan(int64_t end) {
     end = std::min(end, fed_.load(std::memory_order_acquire));
     for (planned_ = std::max(planned_, next_); planned_ < end; ++planned_) {
+        record(planned_).input_us = 0;
         if (sizer_ && record(planned_).status != kIdle) size(planned_);
         announce(table_, planned_, record(planned_).planned_tier);
     }
-}
-
-// Writes to the table that the gates read (hbm_guard/holds.py), and returns the hold's number.
-uint32_t SlotLoop::append_hold(int64_t start_ns, int64_t lease_ns, int64_t expected_ns) {
-    // No kernel releases a rest or the hold of a skipped slot, so the gates are told which they can pass over.
-    for (const int64_t now = now_ns(); last_expired_ != last_hold_; ++last_expired_)
-        if (hold_ends_ns_[(last_expired_ + 1) % kHoldRing] > now) break;
-    if (!++last_hold_) hold_ends_ns_[last_hold_++] = 0;  // 0 means none
-    hold_ends_ns_[last_hold_ % kHoldRing] = start_ns + lease_ns;
-    const uintptr_t stream = resources_.hold_stream, table = resources_.holds;
-    const uintptr_t entry = table + kHoldHeaderBytes + 16 * (last_hold_ % kHoldRing);
-    driver().write64(stream, entry, clock_.to_gpu(start_ns), 0);
-    driver().write64(stream, entry + 8, std::min(expected_ns, lease_ns) << 32 | lease_ns, 0);
-    driver().write64(stream, table + 8, uint64_t(last_expired_) << 32 | last_hold_, 0);
-    return last_hold_;
 }
 
 // Turns Record::hold into a number. A rest makes a slot's hold start earlier, or is a hold of its own.
@@ -114,11 +83,12 @@ void SlotLoop::publish_hold(int64_t slot, int64_t release_ns, const Pace& pace) 
     Record& entry = record(slot);
     const int64_t rest_ns = rest_ns_.load(std::memory_order_relaxed), early_ns = rest_ns + pace.drain_ns;
     const double critical_us = sizer_ && has_counts(slot) ? review(slot, release_ns) : 0;
+    const int64_t start_ns = release_ns - early_ns;
     if (entry.hold) {
         const int64_t expected_ns = early_ns + int64_t(critical_us * 1000);
-        entry.hold = append_hold(release_ns - early_ns, early_ns + pace.lease_ns, expected_ns);
+        entry.hold = holds_.append(start_ns, clock_.to_gpu(start_ns), early_ns + pace.lease_ns, expected_ns);
     } else if (rest_ns) {
-        append_hold(release_ns - early_ns, rest_ns, rest_ns);
+        holds_.append(start_ns, clock_.to_gpu(start_ns), rest_ns, rest_ns);
     }
 }
 
@@ -140,7 +110,7 @@ uintptr_t SlotLoop::fill_mailbox(int index, int64_t slot) {
 // The descriptor is in the lane's mailbox already. Only a slot's last batch releases its hold.
 void SlotLoop::launch(int index, const Batch& batch, int64_t begin_ns) {
     Record& entry = record(batch.slot);
-    const Tier& tier = tier_within(take(table_, claims_, entry.planned_tier, in_flight_tier()));
+    const Tier& tier = tier_within(take(table_, claims_, entry.planned_tier, in_flight_tier(), range_));
     const uint32_t hold = batch.is_last ? entry.hold : 0;
     auto* mailbox = reinterpret_cast<Mailbox*>(resources_.mailboxes[index]);
     *mailbox = {batch.results, hold ? resources_.holds : 0, hold, ++sequence_, {}};
@@ -149,7 +119,7 @@ void SlotLoop::launch(int index, const Batch& batch, int64_t begin_ns) {
     entry.launch_us = std::max(entry.launch_us, microseconds(now_ns() - begin_ns));
     entry.late_us = std::max(entry.late_us, microseconds(begin_ns - batch.release_ns));
     entry.tier = uint32_t(tier.sms);
-    entry.claimed_tier = uint32_t(left_free(claims_));
+    entry.claimed_tier = uint32_t(left_free(claims_, range_));
     if (sizer_) predict(lanes_[index]);
 }
 
@@ -174,7 +144,8 @@ bool SlotLoop::collect_lane(int index) {
     const int64_t end_low = read(stamps.end_low), end_high = read(stamps.end_high);
     const int64_t gpu_ns = read(stamps.gpu_ns), critical_ns = read(stamps.critical_ns), seen_ns = now_ns();
     if (!is_finished) {
-        if (seen_ns - lane.release_ns > kSlotTimeoutNs)
+        if (seen_ns - lane.begin_ns > kSuspectNs) driver().query.allowing(kNotReady, tier_within(lane.tier).stream);
+        if (seen_ns - lane.begin_ns > kSlotTimeoutNs)
             throw std::runtime_error("slot " + std::to_string(lane.slot) + " did not finish within 10 s");
         return false;
     }
@@ -248,8 +219,7 @@ void SlotLoop::run_slots(const Pace& pace) {
 
 void SlotLoop::begin(const Pace& pace) {
     make_current();
-    // A gate that has just looked must look again before a hold that it could not yet see begins.
-    driver().write32(resources_.hold_stream, resources_.holds + 4, uint32_t(pace.lookahead * pace.slot_ns / 2), 0);
+    holds_.set_notice(pace.lookahead * pace.slot_ns);
     SharedMemory::store(table_.end_slot, 0);
     SharedMemory::store(table_.next_slot, 0);
     SharedMemory::store(table_.floor, sizer_ ? sizer_->lowest() : 0);

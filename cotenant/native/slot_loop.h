@@ -9,6 +9,7 @@
 
 #include "clock_map.h"
 #include "drift.h"
+#include "holds.h"
 #include "sizer.h"
 #include "source.h"
 #include "timetable.h"
@@ -16,8 +17,6 @@
 namespace cotenant {
 
 constexpr int kLanes = 3;  // slots that may be in flight
-constexpr uint32_t kHoldRing = 32;
-constexpr uint64_t kHoldHeaderBytes = 128;
 
 inline float microseconds(int64_t ns) { return float(double(ns) * 1e-3); }
 
@@ -34,14 +33,14 @@ struct Stamps {
     uint64_t end_low, end_high, gpu_ns, critical_ns;
 };
 
-enum Status : uint32_t { kIdle, kSkipped, kDone };
+enum Status : uint32_t { kIdle, kSkipped, kDone, kLost };
 // Why no tier was enough: by the profile itself, or only with the drift.
 enum Overload : uint32_t { kNone, kLoad, kDrift };
 
 // RECORD_DTYPE in controller/slots.py. Python sets the status to kIdle or kSkipped when it feeds a slot.
 struct Record {
     uint32_t status, planned_tier, tier, hold, claimed_tier, overload;
-    float predicted_us, latency_us, gpu_us, critical_us, late_us, launch_us, drift;
+    float predicted_us, latency_us, gpu_us, critical_us, late_us, launch_us, drift, input_us;
 };
 
 struct Tier {
@@ -109,7 +108,6 @@ private:
     void predict(Lane& lane);
     void observe(const Lane& lane, int64_t seen_ns, int64_t gpu_ns);
     void plan(int64_t end);
-    uint32_t append_hold(int64_t start_ns, int64_t lease_ns, int64_t expected_ns);
     void publish_hold(int64_t slot, int64_t release_ns, const Pace& pace);
     void publish_holds(int64_t end, const Pace& pace);
     void release(int64_t slot, int64_t release_ns);
@@ -125,12 +123,13 @@ private:
     Resources resources_;
     Timetable& table_;
     const Claims& claims_;
+    TierRange range_;
+    HoldTable holds_;
     ClockMap clock_;
     std::optional<Sizer> sizer_;
     Drift drift_;
     std::array<Lane, kLanes> lanes_{};
-    uint32_t sequence_ = 0, last_hold_ = 0, last_expired_ = 0;
-    std::array<int64_t, kHoldRing> hold_ends_ns_{};
+    uint32_t sequence_ = 0;
     int64_t next_ = 0, planned_ = 0, published_ = 0, last_seen_ns_ = 0;
     std::atomic<int64_t> fed_{0}, stop_{0}, done_{0}, rest_ns_{0}, floor_{0};
     std::atomic<double> elasticity_{0}, hold_cost_{0};

@@ -32,6 +32,11 @@ struct Claim {
 constexpr int kSeats = 16;
 using Claims = Claim[kSeats];  // the first is the built-in co-tenant's
 
+// From the smallest tier to the whole card. Any other number in a claim means nothing, and is passed over.
+struct TierRange {
+    int64_t smallest = 1, whole = INT64_MAX;
+};
+
 // The protocol takes its memory as a parameter so that a test can interleave the accesses.
 struct SharedMemory {
     static int64_t load(const int64_t& word) { return __atomic_load_n(&word, __ATOMIC_ACQUIRE); }
@@ -54,20 +59,23 @@ void amend(Timetable& table, int64_t slot, int64_t tier) {
 
 // Radio: returns the largest tier that all claims leave free, or 0 if there is no claim.
 template <class Memory = SharedMemory>
-int64_t left_free(const Claims& claims) {
+int64_t left_free(const Claims& claims, TierRange range = {}) {
     int64_t least = 0;
-    for (const Claim& claim : claims)
-        if (const int64_t tier = Memory::load(claim.tier); tier > 0 && (!least || tier < least)) least = tier;
+    for (const Claim& claim : claims) {
+        const int64_t tier = Memory::load(claim.tier);
+        if (tier >= range.smallest && tier <= range.whole && (!least || tier < least)) least = tier;
+    }
     return least;
 }
 
 // Radio: returns the tier that it may launch on now, which is `wanted` unless a claim is in the way.
 template <class Memory = SharedMemory>
-int64_t take(Timetable& table, const Claims& claims, int64_t wanted, int64_t in_flight) {
-    for (const Claim& claim : claims) wanted = std::max(wanted, Memory::load(claim.at_least));
+int64_t take(Timetable& table, const Claims& claims, int64_t wanted, int64_t in_flight, TierRange range = {}) {
+    for (const Claim& claim : claims)
+        if (const int64_t tier = Memory::load(claim.at_least); tier <= range.whole) wanted = std::max(wanted, tier);
     Memory::store(table.in_use, std::max(wanted, in_flight));
     Memory::fence();
-    const int64_t left = left_free<Memory>(claims);
+    const int64_t left = left_free<Memory>(claims, range);
     return left ? std::min(wanted, left) : wanted;
 }
 

@@ -77,6 +77,7 @@ private:
 // Read from the environment, which tenants/preload.py makes.
 struct Plan {
     std::vector<int64_t> tiers;  // those that the radio plans on, in rising order
+    int sm_step;
     int64_t unheld_tier;         // the one that it needs when its holds are not honoured
     int64_t window_ns;           // the least time between two holds; 0 when it plans none
     int64_t slice_ns;            // graphs are cut into pieces of about this length

@@ -4,6 +4,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "cotenant/native/split.h"
+
 namespace cotenant {
 namespace {
 
@@ -61,10 +63,11 @@ void Lanes::create_half(int64_t tier) {
     if (halves_.count(tier)) return;
     CUdevResource radio{}, rest{};
     unsigned groups = 1;
+    const unsigned flags = split_flags(Plan::get().sm_step);
     CUdevResourceDesc description;
     CUgreenCtx green;
     if (tier == whole_.sm.smCount) radio = rest = whole_;  // no partition
-    else CHECKED(cuDevSmResourceSplitByCount, &radio, &groups, &whole_, &rest, 0, unsigned(tier));
+    else CHECKED(cuDevSmResourceSplitByCount, &radio, &groups, &whole_, &rest, flags, unsigned(tier));
     if (radio.sm.smCount != tier) throw Error("the driver splits this card in another way than it did for the radio");
     CHECKED(cuDevResourceGenerateDesc, &description, &rest, 1);
     CHECKED(cuGreenCtxCreate, &green, description, device_, CU_GREEN_CTX_DEFAULT_STREAM);
@@ -104,7 +107,7 @@ void Lanes::limit_queue() {
 int64_t Lanes::claim(int64_t expected_ns, bool is_unheld) {
     const Plan& plan = Plan::get();
     if (!unmarked_ns_) limit_queue();
-    const int64_t now = monotonic_ns();
+    const int64_t now = last_claim_ns_ = monotonic_ns();
     if (is_unheld) unheld_until_ns_ = now + kUnheldStayNs;
     const bool is_staying = pinned_tier ? is_unheld : now < unheld_until_ns_;
     const bool radio_needs_more = plan.unheld_tier > plan.tiers.front() && is_staying;

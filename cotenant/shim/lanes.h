@@ -30,6 +30,7 @@ public:
 
     // A stream of the claimed half that takes no work of the program's.
     CUstream capture_stream() { return half().capture; }
+    bool has_idled(int64_t time_ns) const { return monotonic_ns() - last_claim_ns_ > time_ns; }
     int64_t tier() const { return tier_; }
     unsigned num_sms() { return half().num_sms; }
     int64_t tier_changes() const { return tier_changes_; }
@@ -71,7 +72,7 @@ private:
     CUstream stream_ = nullptr, lane_ = nullptr;
     std::atomic<bool> is_open_{false}, is_stale_{true};
     std::deque<Milestone> milestones_;
-    int64_t tier_ = 0, tier_changes_ = 0, queued_ns_ = 0, unmarked_ns_ = 0;
+    int64_t tier_ = 0, tier_changes_ = 0, queued_ns_ = 0, unmarked_ns_ = 0, last_claim_ns_ = 0;
     std::atomic<int64_t> unheld_until_ns_{0};
 };
 

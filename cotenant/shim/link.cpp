@@ -32,6 +32,7 @@ const Plan& Plan::get() {
         std::istringstream words(variable("COTENANT_PLAN"));
         words >> read.is_gated >> read.window_ns >> read.slice_ns >> read.unheld_tier;
         for (int64_t tier; words >> tier;) read.tiers.push_back(tier);
+        read.sm_step = std::atoi(variable("COTENANT_SM_STEP"));
         if (read.tiers.empty()) throw Error("COTENANT_PLAN names no tier");
         return new Plan(read);
     }();

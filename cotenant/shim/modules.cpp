@@ -155,6 +155,11 @@ unsigned traits_of(CUfunction handle, const char* name) {
     return twin->traits;
 }
 
+void set_gates(Session& session, bool are_open) {
+    for (const Twin& twin : twins())
+        if (twin.traits & kGated) session.connect(twin.module, are_open);
+}
+
 void send_counts() {
     for (Twin& twin : twins()) {
         for (Counters& each : twin.counters) {

@@ -14,10 +14,13 @@ void load_stand_in(CUmodule* module, const char* request);
 // Unloads a module or a library by the program's call.
 int unload_gated(const Hook& hook, Arguments& arguments);
 
-// The caller of these two holds the session's lock, and a Scope of the primary context.
+// The caller of these three holds the session's lock, and a Scope of the primary context.
 
 // Returns the `Trait`s of a kernel, by either kind of handle.
 unsigned traits_of(CUfunction handle, const char* name);
+
+// Opens the gates of the kernels that have yet to start, or lets them follow the holds again.
+void set_gates(Session& session, bool are_open);
 
 // Tells the service what the kernels that count their bytes have counted since the last call.
 void send_counts();

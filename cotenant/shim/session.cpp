@@ -13,6 +13,9 @@ namespace {
 constexpr uint64_t kTimeEvery = 16;
 constexpr int kWatchEveryMs = 2;
 constexpr int64_t kReportEveryNs = 250'000'000, kFinalDrainNs = 20'000'000'000;
+// Open gates cost the radio its holds, so they are only for work that is slow to end.
+constexpr int64_t kGatedDrainNs = 1'000'000'000;
+constexpr int64_t kIdleClaimNs = 2'000'000'000;  // a claim that lasts much longer with no launch is taken for a stall
 constexpr std::chrono::seconds kLockTimeout{5};
 
 std::atomic<Session*> the_session{nullptr};
@@ -134,10 +137,11 @@ CUresult Session::run(CUstream stream, const Launch& launch, const Issue& issue)
     return run(stream, launch, launch.stated_ns ? 0 : uint64_t(previous), false, issue);
 }
 
-void Session::connect(CUmodule module) {
+void Session::connect(CUmodule module, bool is_open) {
+    const CUdeviceptr table = is_open ? 0 : holds_;
     CUdeviceptr variable;
     CHECKED(cuModuleGetGlobal, &variable, nullptr, module, "cotenant_holds");
-    CHECKED(cuMemcpyHtoDAsync, variable, &holds_, sizeof holds_, copy_stream_);
+    CHECKED(cuMemcpyHtoDAsync, variable, &table, sizeof table, copy_stream_);
     CHECKED(cuStreamSynchronize, copy_stream_);
 }
 
@@ -151,7 +155,10 @@ void Session::send_report() {
 void Session::freeze() {
     const std::unique_lock lock(mutex_, kLockTimeout);
     const Scope scope(context_);
+    const bool is_slow = lock && !lanes.drain(kGatedDrainNs);
+    if (is_slow) set_gates(*this, true);
     const bool is_drained = lock && lanes.drain(kFinalDrainNs);
+    if (is_slow) set_gates(*this, false);
     if (lock) send_report();
     link_.send('F', is_drained ? "drained" : "");
     link_.receive();
@@ -167,7 +174,7 @@ void Session::watch() try {
         const std::unique_lock lock(mutex_, std::chrono::milliseconds(is_due ? 20 : 0));
         if (!lock || is_finished_) continue;
         const Scope scope(context_);
-        if (must_yield) lanes.drain(0);
+        if (must_yield || lanes.has_idled(kIdleClaimNs)) lanes.drain(0);
         if (is_due) send_report(), reported_ns = monotonic_ns();
     }
 } catch (const Error&) {  // the context is lost, which the program's next call tells it

@@ -41,8 +41,8 @@ public:
     CUresult run(CUstream stream, const Launch& launch, const Issue& issue);
     // Returns once the radio is not overloaded. It lets go of the lock meanwhile.
     void wait_out_pause();
-    // Points a module's gates at the hold table.
-    void connect(CUmodule module);
+    // Points a module's gates at the hold table, or at none.
+    void connect(CUmodule module, bool is_open = false);
 
     void finish();  // needs no Access
 

@@ -5,7 +5,7 @@ from collections import deque
 
 from cotenant import _native
 from cotenant.controller.timetable import Timetable
-from cotenant.gc.pairs import create_halves
+from cotenant.gc.pairs import TIER_STEP, create_halves
 from cotenant.gpu.device import Event, Gpu
 from cotenant.tenants.program import BuiltIn
 
@@ -28,9 +28,9 @@ class Stepper:
         When the last step, or pause, was seen to end.
     """
 
-    def __init__(self, gpu: Gpu, program: BuiltIn, timetable: Timetable | None) -> None:
+    def __init__(self, gpu: Gpu, program: BuiltIn, timetable: Timetable | None, sm_step: int = TIER_STEP) -> None:
         self._timetable = timetable
-        streams = create_halves(gpu, "cotenant") if timetable else {0: gpu.stream}
+        streams = create_halves(gpu, "cotenant", sm_step) if timetable else {0: gpu.stream}
         for stream in streams.values():
             program.prepare(stream)
         self._graphs = {tier: stream.capture(program.enqueue) for tier, stream in streams.items()}

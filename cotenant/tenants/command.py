@@ -14,14 +14,16 @@ import sys
 import tempfile
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO
 
 from cotenant.controller.door import Admission
 from cotenant.controller.mps import Mps
-from cotenant.errors import CotenantError, InputError
+from cotenant.errors import CotenantError, InputError, UnavailableError
 from cotenant.tenants import preload
 from cotenant.tenants.service import NO_COUNTS, CountFiles, Service
 
@@ -29,6 +31,7 @@ SIGNALS = ((signal.SIGINT, 30.0), (signal.SIGTERM, 15.0), (signal.SIGKILL, 15.0)
 """How a command is stopped, and the seconds that it gets after each."""
 
 _MAX_LINE_BYTES = 1 << 16
+_MAX_MATCHES = 100_000
 
 
 def check_program(arguments: Sequence[str]) -> None:
@@ -71,8 +74,13 @@ class Command:
         count_files: CountFiles = NO_COUNTS,
     ) -> None:
         self.name, self._pattern = shlex.join(arguments), pattern
-        self._matches: list[float] = []
+        self._matches: deque[float] = deque(maxlen=_MAX_MATCHES)
         self._mps = admission and Mps(admission.gpu_uuid, admission.mps_pipes)
+        if self._mps and not self._mps.is_alive():
+            raise UnavailableError(
+                f"the host's MPS daemon at {self._mps.pipes} is dead, or is not for this user; without it, the "
+                "command would take turns with the radio"
+            )
         self.service: Service | None = None
         self._ended_s: float | None = None
         self.was_stopped = False
@@ -81,8 +89,9 @@ class Command:
             if admission and self._mps and admission.terms.tiers:
                 # In /tmp, as the paths of a socket and of a preloaded library must be short and plain.
                 folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cotenant-", dir="/tmp")))
+                detach = partial(self._mps.terminate_client, is_client=True)
                 self.service = stack.enter_context(
-                    closing(Service(folder / preload.SOCKET, admission, self._mps.terminate_client, count_files))
+                    closing(Service(folder / preload.SOCKET, admission, detach, count_files))
                 )
                 environment = preload.prepare(folder, admission.terms, environment, slice_us)
             self._started_s = time.monotonic()
@@ -127,8 +136,8 @@ class Command:
 
     @property
     def matched(self) -> float | None:
-        """The median of the numbers that the pattern has found."""
-        return statistics.median(self._matches) if self._matches else None
+        """The median of the last numbers that the pattern has found."""
+        return statistics.median(self._matches.copy()) if self._matches else None
 
     @property
     def is_running(self) -> bool:
@@ -150,19 +159,35 @@ class Command:
                 if os.getpgid(int(entry.name)) == self._process.pid:
                     yield int(entry.name)
 
+    def _kill(self, number: signal.Signals) -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(self._process.pid, number)
+        for pid in self.service.pids if self.service else ():
+            with suppress(ProcessLookupError):
+                if os.getpgid(pid) != self._process.pid:
+                    os.kill(pid, number)
+
+    def _detach(self) -> bool:
+        """Return whether all its processes are now off the GPU."""
+        mps, clients = self._mps, self.service.pids if self.service else []
+        return not mps or all(mps.terminate_client(pid, is_client=pid in clients) for pid in {*self._group(), *clients})
+
     def _signal(self, number: signal.Signals) -> None:
         # With no shim, nothing says when it has drained.
-        if self._mps and not self.service and not all(map(self._mps.terminate_client, self._group())):
+        if not self.service and not self._detach():
             raise CotenantError(
                 f"MPS could not detach the command (process {self._process.pid}), so it is left running"
             )
-        with self.service.frozen() if self.service else nullcontext():
-            with suppress(ProcessLookupError):
-                os.killpg(self._process.pid, number)
-            for pid in self.service.pids if self.service else ():
-                with suppress(ProcessLookupError):
-                    if os.getpgid(pid) != self._process.pid:
-                        os.kill(pid, number)
+        with self.service.frozen(is_final=True) if self.service else nullcontext():
+            self._kill(number)
+
+    def abort(self) -> None:
+        """End it now: the radio cannot start while it has a context that is lost."""
+        self.was_stopped = True
+        if self.is_running and self._detach():
+            self._kill(signal.SIGKILL)
+        elif self.is_running:
+            self._signal(signal.SIGKILL)
 
     def stop(self) -> None:
         self.was_stopped |= self._ended_s is None

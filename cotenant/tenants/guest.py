@@ -13,6 +13,7 @@ from typing import Any
 from cotenant.controller.door import Admission
 from cotenant.hbm_guard.counts import write_counts
 from cotenant.tenants.command import Command
+from cotenant.tenants.coverage import COVERS
 from cotenant.tenants.load import Load
 from cotenant.tenants.service import NO_COUNTS, CountFiles
 from cotenant.tenants.tokens import Tokens
@@ -75,6 +76,24 @@ class Guest:
     def is_over(self) -> bool:
         return not self._command.is_running or bool(self._driving and self._driving.done())
 
+    def has_failed(self) -> bool:
+        return bool(self._command.exit_status) and not self._command.was_stopped
+
+    def report(self) -> dict[str, Any]:
+        """Return what `Member.hear` takes."""
+        figures, service = self.figures(), self._command.service
+        coverage = figures["coverage"] and {cover: figures["coverage"][cover] for cover in COVERS}
+        pids, throughput = (
+            service.pids if service else [],
+            None if figures["unit"] == "runs/s" else figures["throughput"],
+        )
+        return {"pids": pids, "unit": figures["unit"], "throughput": throughput, "coverage": coverage}
+
+    def abort(self) -> None:
+        self._stop.set()
+        self._command.abort()
+        self.close()
+
     def wait(self, interrupt: threading.Event, is_enough: Callable[[], bool]) -> None:
         while not (self.is_over() or is_enough() or interrupt.wait(0.02)):
             pass
@@ -94,7 +113,7 @@ class Guest:
         return failures
 
     def figures(self) -> dict[str, Any]:
-        """Return the summary's ``cotenant``, after `close`."""
+        """Return the summary's ``cotenant``. It is final after `close`."""
         command, service = self._command, self._command.service
         tokens = (self._tokens if self._driving or not service else service.tokens).figures()
         throughput: float | None

@@ -32,7 +32,7 @@ class Progress:
 
 
 class Meter:
-    """Starts ``program`` in ``child``, and returns once it has warmed up.
+    """Starts ``program`` in ``child``, and returns once it has warmed up. With no ``sm_step``, it is not confined.
 
     Attributes
     ----------
@@ -47,15 +47,30 @@ class Meter:
         files: dict[str, Any] | None,
         options: Options,
         *,
-        partitioned: bool,
+        sm_step: int | None,
         gate: Gate | None,
     ) -> None:
-        self._child, self.program = child, program
-        sharing = {"files": files, "partitioned": partitioned, "gate": gate}
+        self._child, self.program, self.pid = child, program, child.pid
+        self._is_asked = False
+        sharing = {"files": files, "sm_step": sm_step, "gate": gate}
         self.unit: str = child.ask("start", program=program, options=dict(options), **sharing)["unit"]
 
     def read(self) -> Progress:
+        if self._is_asked:
+            self._is_asked = False
+            self._child.receive()
         return Progress(**self._child.ask("read")["progress"])
+
+    def poll(self) -> Progress | None:
+        """Return the answer to an earlier call, if that has come, and then ask again."""
+        answer = self._child.poll(0)
+        if answer or not self._is_asked:
+            self._child.send("read")
+            self._is_asked = True
+        return Progress(**answer["progress"]) if answer else None
+
+    def abort(self) -> None:
+        self._child.abort()
 
     def finish(self) -> str:
         """Drain it, and return a digest of its output, which gates and tiers must not change."""

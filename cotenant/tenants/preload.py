@@ -6,6 +6,7 @@ from pathlib import Path
 
 from cotenant import _native
 from cotenant.controller.policy import Terms
+from cotenant.gc.pairs import build_for_step
 from cotenant.modes import Gate
 from cotenant.storage import cache_dir
 from cotenant.tenants import adapters
@@ -34,12 +35,14 @@ def prepare(folder: Path, terms: Terms, environment: Mapping[str, str], slice_us
     plan = (int(terms.is_gated), round(1000 * terms.window_us), round(1000 * slice_us), terms.unheld_tier, *terms.tiers)
     # The rewriter takes a Triton kernel's PTX from its line information.
     kept = {name: value for name, value in environment.items() if name != "TRITON_DISABLE_LINE_INFO"}
+    tuning = "linears" if terms.gate == Gate.TIMETABLE else f"linears-{terms.gate}"
     return {
         **kept,
         **_prepend(environment, "LD_PRELOAD", folder / SHIM.name),
         **_prepend(environment, "PYTHONPATH", python),
         **(_prepend(environment, "VLLM_PLUGINS", "cotenant", ",") if "VLLM_PLUGINS" in environment else {}),
         "COTENANT_PLAN": " ".join(map(str, plan)),
+        "COTENANT_SM_STEP": str(terms.sm_step),
         "COTENANT_SOCKET": str(folder / SOCKET),
-        "COTENANT_TUNING": str(cache_dir("linears" if terms.gate == Gate.TIMETABLE else f"linears-{terms.gate}")),
+        "COTENANT_TUNING": str(cache_dir(build_for_step(tuning, terms.sm_step))),
     }

@@ -32,7 +32,7 @@ def _main(channel: Channel) -> None:
             start["options"].pop("outputs", None),
         )
         program = PROGRAMS[start["program"]](gpu, holds, Gate(start["gate"] or Gate.TIMETABLE), **start["options"])
-        stepper = Stepper(gpu, program, timetable if start["partitioned"] else None)
+        stepper = Stepper(gpu, program, timetable if start["sm_step"] else None, start["sm_step"])
         try:
             for _ in range(_WARM_UP_STEPS):
                 stepper.step()

@@ -27,6 +27,7 @@ from dataclasses import astuple, dataclass, field
 from pathlib import Path
 
 from cotenant._native import HOLD_HEADER_BYTES, HOLD_RING
+from cotenant.controller.address import peer_of
 from cotenant.controller.child import Child
 from cotenant.controller.door import Admission
 from cotenant.errors import CotenantError
@@ -41,6 +42,7 @@ MARK_SOURCE = Path(__file__).parents[1] / "shim/mark.cu"
 FREEZE_TIMEOUT_S = 30.0
 _HEAD = struct.Struct("<cI")
 _GATERS = 4
+_MAX_BODY_BYTES = 1 << 30
 _DYING_S = 0.2  # in which a process with no handler for a signal has ended
 
 
@@ -72,6 +74,7 @@ class _Client:
     pid: int
     connection: socket.socket
     tier_changes: int = 0
+    is_detached: bool = False
     answers: queue.SimpleQueue[bool] = field(default_factory=queue.SimpleQueue)
 
     def tell(self, kind: bytes) -> None:
@@ -139,12 +142,18 @@ class Service:
                 threading.Thread(target=self._serve, args=[self._listener.accept()[0]], daemon=True).start()
 
     def _serve(self, connection: socket.socket) -> None:
-        pid, _, _ = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+        pid, uid = peer_of(connection)
         client = _Client(pid, connection)
-        with connection, connection.makefile("rb") as stream, suppress(OSError, ValueError, LookupError, TypeError):
-            while len(head := stream.read(_HEAD.size)) == _HEAD.size:
+        with connection, connection.makefile("rb") as stream, suppress(OSError):
+            while uid in (0, os.getuid()) and len(head := stream.read(_HEAD.size)) == _HEAD.size:
                 kind, size = _HEAD.unpack(head)
-                self._handle(client, kind, stream.read(size))
+                if size > _MAX_BODY_BYTES:
+                    break
+                try:
+                    self._handle(client, kind, stream.read(size))
+                except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):
+                    if client not in self._clients:  # one that is on the GPU must still be drained
+                        break
         with self._lock:
             client.answers.put(True)
             if client in self._clients:
@@ -212,15 +221,20 @@ class Service:
             connection.sendall(_frame(b"K"))
 
     @contextmanager
-    def frozen(self, is_meant: Callable[[int], bool] = bool) -> Iterator[None]:
-        """Make it safe to signal processes: they have drained, and launch nothing until a moment after the block."""
+    def frozen(self, is_meant: Callable[[int], bool] = bool, *, is_final: bool = False) -> Iterator[None]:
+        """Make it safe to signal processes: they have drained, and launch nothing until a moment after the block.
+
+        One that does not drain is cut off from the GPU. With ``is_final``, so are the others.
+        """
         with self._freezing:
-            clients = [client for client in list(self._clients) if is_meant(client.pid)]
+            clients = [client for client in list(self._clients) if is_meant(client.pid) and not client.is_detached]
             for client in clients:
                 client.tell(b"F")
             try:
                 for client in clients:
-                    if not client.has_drained() and not self._detach(client.pid):
+                    has_drained = client.has_drained()
+                    client.is_detached = (is_final or not has_drained) and self._detach(client.pid)
+                    if not (has_drained or client.is_detached):
                         raise CotenantError(f"process {client.pid} does not drain, and MPS could not detach it")
                 yield
                 time.sleep(_DYING_S if clients else 0)

@@ -16,8 +16,9 @@ class _Latencies:
         self._bins.update(round(math.log(max(each, 1e-6), _STEP)) for each in seconds)
 
     def _quantile_ms(self, share: float) -> float | None:
-        left = math.ceil(share * self._bins.total())
-        for number, count in sorted(self._bins.items()):
+        bins = dict(self._bins)  # another thread may be adding
+        left = math.ceil(share * sum(bins.values()))
+        for number, count in sorted(bins.items()):
             if (left := left - count) <= 0:
                 return float(f"{1000 * _STEP**number:.3g}")
         return None

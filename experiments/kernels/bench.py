@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 
 from cotenant import _native
 from cotenant.controller.bracket import Bracket
+from cotenant.controller.cores import split_cores
 from cotenant.controller.lanes import Lanes, Step
 from cotenant.controller.radio import DRAIN_NS
 from cotenant.controller.slots import DONE, Records
-from cotenant.controller.supervisor import split_cores
 from cotenant.controller.timetable import Timetable, TimetableFiles
 from cotenant.errors import CotenantError
 from cotenant.gc.pairs import create_halves

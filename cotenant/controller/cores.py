@@ -1,0 +1,54 @@
+"""A core for the slot loop, and what keeps it from being interrupted there."""
+
+import ctypes
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from cotenant.errors import InputError
+
+RT_RUNTIME = Path("/proc/sys/kernel/sched_rt_runtime_us")
+
+_PRIORITY = 40  # below the threads of interrupts, which have 50
+_LOCK_TOUCHED = 1 | 4  # MCL_CURRENT and MCL_ONFAULT: the driver maps far more than it uses
+
+
+def _siblings(core: int) -> set[int]:
+    topology = Path(f"/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list")
+    ranges = [each.split("-") for each in topology.read_text().split(",")] if topology.exists() else []
+    return {core, *(each for ends in ranges for each in range(int(ends[0]), int(ends[-1]) + 1))}
+
+
+def split_cores(cpu: int | None = None) -> tuple[int | None, set[int]]:
+    """Return a core for the slot loop, if one is named or can be spared, and the cores for all else."""
+    cores = os.sched_getaffinity(0)
+    if cpu is None:
+        return (max(cores), cores - _siblings(max(cores))) if len(cores) >= 4 else (None, cores)
+    try:  # an isolated core is not among a process's own, but can be had
+        os.sched_setaffinity(0, {cpu} if cpu < 1 << 16 else ())
+    except (OSError, ValueError):
+        raise InputError(f"--cpu {cpu}: this process may not run there; it has {sorted(cores)}") from None
+    os.sched_setaffinity(0, cores)
+    if cores == {cpu}:
+        raise InputError(f"--cpu {cpu}: this is the only core, and the slot loop needs one to itself")
+    return cpu, cores - _siblings(cpu) or cores - {cpu}
+
+
+def is_real_time_throttled() -> bool:
+    """By default, Linux stops a real-time thread that never sleeps for 50 ms in every second."""
+    try:
+        return RT_RUNTIME.read_text().strip() != "-1"
+    except OSError:
+        return True
+
+
+def take_core(core: int | None) -> dict[str, int | None]:
+    """Pin the calling thread, raise its priority and lock the memory, as far as allowed. Returns what it got."""
+    is_real_time = False
+    if core is not None:
+        os.sched_setaffinity(0, {core})
+        if not is_real_time_throttled():
+            with suppress(PermissionError):
+                os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(_PRIORITY))
+                is_real_time = True
+    return {"core": core, "real_time": is_real_time, "locked": not ctypes.CDLL(None).mlockall(_LOCK_TOUCHED)}

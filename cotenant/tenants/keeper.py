@@ -1,0 +1,90 @@
+"""Look after a co-tenant for as long as it stays: report on it, and end and restart it when the radio has failed."""
+
+import threading
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, Generic, Protocol, TypeVar
+
+from cotenant.controller.roster import Notice
+from cotenant.errors import CotenantError
+
+_POLL_S, _REPORT_EVERY_S = 0.02, 0.5
+_FAULT_NEWS_S = 1.0  # a victim of a fault may fail before the host has noticed
+
+
+class Stay(Protocol):
+    """A `LocalStay` or a `Visit`."""
+
+    def notice(self, timeout_s: float) -> Notice | None: ...
+    def report(self, figures: Mapping[str, Any]) -> None: ...
+
+
+class Tenant(Protocol):
+    def is_over(self) -> bool: ...
+    def has_failed(self) -> bool: ...
+
+    def report(self) -> dict[str, Any]:
+        """Return what `Member.hear` takes, without waiting for the co-tenant."""
+
+    def abort(self) -> None:
+        """End it now, and as `close` does."""
+
+    def close(self) -> None: ...
+
+
+Kept = TypeVar("Kept", bound=Tenant)
+
+
+class Keeper(Generic[Kept]):
+    """`close` ends the co-tenant.
+
+    Attributes
+    ----------
+    tenant : Tenant or None
+        The last that ``start`` gave.
+    failures : list of str
+        Why it did not run to its own end.
+    """
+
+    def __init__(self, start: Callable[[], Kept], stay: Stay) -> None:
+        self._start, self._stay = start, stay
+        self.tenant: Kept | None = None
+        self.restarts = 0
+        self.failures: list[str] = []
+
+    def run(self, stop: threading.Event) -> None:
+        """Start it, and return when it is over or ``stop`` is set."""
+        self.tenant = self._start()
+        notice = self._watch(self.tenant, stop)
+        while notice == Notice.FAULT:
+            try:
+                self.tenant.abort()
+                while (notice := self._stay.notice(_POLL_S)) is None and not stop.is_set():
+                    pass
+                if notice != Notice.RESTART:
+                    verdict = "is quarantined" if notice == Notice.QUARANTINE else "was not started again"
+                    self.failures.append(f"the co-tenant was ended by a fault, and {verdict}")
+                    return
+                self.tenant = self._start()
+            except CotenantError as error:
+                self.failures.append(f"after a fault, {error}")
+                return
+            self.restarts += 1
+            notice = self._watch(self.tenant, stop)
+        if notice == Notice.END:
+            self.failures.append("the host ended first, so the command was stopped")
+
+    def _watch(self, tenant: Kept, stop: threading.Event) -> Notice | None:
+        reported_s = 0.0
+        while not (tenant.is_over() or stop.is_set()):
+            if time.monotonic() - reported_s >= _REPORT_EVERY_S:
+                reported_s = time.monotonic()
+                self._stay.report(tenant.report())
+            if notice := self._stay.notice(_POLL_S):
+                return notice
+        is_victim = tenant.has_failed() and self._stay.notice(_FAULT_NEWS_S) == Notice.FAULT
+        return Notice.FAULT if is_victim else None
+
+    def close(self) -> None:
+        if self.tenant:
+            self.tenant.close()
