@@ -1,10 +1,47 @@
-"""The card's power draw and SM clock, through NVML. It only reads."""
+"""The card's power draw, clocks and throttle reasons, through NVML. It only reads."""
 
 from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
 
 import pynvml
 
 from cotenant.gpu.device import Gpu
+
+# The bits of nvmlClocksEventReasons.
+THROTTLE_REASONS = {
+    "idle": 0x1,
+    "application_clocks": 0x2,
+    "power_cap": 0x4,
+    "hardware_slowdown": 0x8,
+    "sync_boost": 0x10,
+    "software_thermal": 0x20,
+    "hardware_thermal": 0x40,
+    "power_brake": 0x80,
+}
+
+
+def _power_w(handle: Any) -> float | None:
+    # The plain power reading is a mean over a second, which is as slow as the card's own limiter.
+    (field,) = pynvml.nvmlDeviceGetFieldValues(handle, [pynvml.NVML_FI_DEV_POWER_INSTANT])
+    return field.value.uiVal / 1000 if field.nvmlReturn == pynvml.NVML_SUCCESS else None
+
+
+def _throttled(handle: Any) -> dict[str, bool]:
+    bits = pynvml.nvmlDeviceGetCurrentClocksEventReasons(handle)
+    return {reason: bool(bits & bit) for reason, bit in THROTTLE_REASONS.items()}
+
+
+_READINGS: dict[str, Callable[[Any], Any]] = {
+    "power_w": _power_w,
+    "limit_w": lambda handle: pynvml.nvmlDeviceGetEnforcedPowerLimit(handle) / 1000,
+    "sm_mhz": lambda handle: pynvml.nvmlDeviceGetClockInfo(handle, pynvml.NVML_CLOCK_SM),
+    "memory_mhz": lambda handle: pynvml.nvmlDeviceGetClockInfo(handle, pynvml.NVML_CLOCK_MEM),
+    "throttled": _throttled,
+}
 
 
 class PowerSensor:
@@ -28,9 +65,36 @@ class PowerSensor:
     def read(self) -> tuple[float, int] | None:
         """Return watts and MHz, or None if this reading failed."""
         try:
-            # The plain power reading is a mean over a second, which is as slow as the card's own limiter.
-            (field,) = pynvml.nvmlDeviceGetFieldValues(self._handle, [pynvml.NVML_FI_DEV_POWER_INSTANT])
-            clock_mhz = pynvml.nvmlDeviceGetClockInfo(self._handle, pynvml.NVML_CLOCK_SM)
+            watts, clock_mhz = _power_w(self._handle), _READINGS["sm_mhz"](self._handle)
         except pynvml.NVMLError:
             return None
-        return (field.value.uiVal / 1000, clock_mhz) if field.nvmlReturn == pynvml.NVML_SUCCESS else None
+        return None if watts is None else (watts, clock_mhz)
+
+
+class CardSensor:
+    """All that an operator watches. It needs no context, and any thread may read it."""
+
+    def __init__(self, gpu_uuid: str) -> None:
+        self._lock = threading.Lock()
+        self._handle, self._is_open = None, False
+        with suppress(pynvml.NVMLError):
+            pynvml.nvmlInit()
+            self._is_open = True
+            self._handle = pynvml.nvmlDeviceGetHandleByUUID(gpu_uuid)
+
+    def read(self) -> dict[str, Any] | None:
+        """Return None without NVML. A reading that the card does not give is None."""
+        readings = dict.fromkeys(_READINGS)
+        with self._lock:
+            if self._handle is None:
+                return None
+            for name, read in _READINGS.items():
+                with suppress(pynvml.NVMLError):
+                    readings[name] = read(self._handle)
+        return readings
+
+    def close(self) -> None:
+        with self._lock, suppress(pynvml.NVMLError):
+            was_open, self._handle, self._is_open = self._is_open, None, False
+            if was_open:
+                pynvml.nvmlShutdown()

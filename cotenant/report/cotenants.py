@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
+GATE_SHARES = "{in_kernel:.1%} gated in the kernel, {at_launch:.1%} at launch, {ungated:.1%} not gated"
+
 _NAME_WIDTH = 60
 _NAMED = 3
 
 
-def _number(value: float) -> str:
+def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
@@ -21,10 +23,10 @@ def _speed(cotenant: dict[str, Any]) -> str:
     if throughput is None:
         return "no line of its output matched the pattern" if unit == "matched" else "no throughput was measured"
     if unit == "runs/s":
-        alone = f", {cotenant['retained']:.1%} of its speed alone ({_number(1 / baseline)} s)" if baseline else ""
-        return f"ran for {_number(1 / throughput)} s{alone}"
-    alone = f", {cotenant['retained']:.1%} of the {_number(baseline)} that it does alone" if baseline else ""
-    return f"{_number(throughput)} {'by its output' if unit == 'matched' else unit}{alone}"
+        alone = f", {cotenant['retained']:.1%} of its speed alone ({number(1 / baseline)} s)" if baseline else ""
+        return f"ran for {number(1 / throughput)} s{alone}"
+    alone = f", {cotenant['retained']:.1%} of the {number(baseline)} that it does alone" if baseline else ""
+    return f"{number(throughput)} {'by its output' if unit == 'matched' else unit}{alone}"
 
 
 def _token_rows(tokens: dict[str, Any]) -> Iterator[tuple[str, str]]:
@@ -32,19 +34,18 @@ def _token_rows(tokens: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "Tokens", f"{tokens['count']:,}, at {tokens['per_s']:,.0f} a second{decoding}"
     for label, name in (("First token", "first_token_ms"), ("Between tokens", "between_tokens_ms")):
         if tokens[name]["p50"] is not None:
-            yield label, f"p50 {_number(tokens[name]['p50'])}  p99 {_number(tokens[name]['p99'])} ms"
+            yield label, f"p50 {number(tokens[name]['p50'])}  p99 {number(tokens[name]['p99'])} ms"
 
 
 def _coverage_rows(coverage: dict[str, Any] | None) -> Iterator[tuple[str, str]]:
     if coverage is None:
         yield "Gates", "no kernel of the command's went through the shim"
         return
-    shares = "{in_kernel:.1%} gated in the kernel, {at_launch:.1%} at launch, {ungated:.1%} not gated"
-    yield "Gates", f"of {_number(coverage['gpu_time_s'])} s of GPU time: {shares.format(**coverage)}"
-    for number, kernel in enumerate(coverage["largest"]["ungated"][:_NAMED]):
-        yield "" if number else "Not gated", f"{kernel['share']:.1%}  {_short(kernel['name'])}"
-    for number, (name, reason) in enumerate(list(coverage["refused"].items())[:_NAMED]):
-        yield "" if number else "Not rewritten", f"{_short(name)}: {reason}"
+    yield "Gates", f"of {number(coverage['gpu_time_s'])} s of GPU time: {GATE_SHARES.format(**coverage)}"
+    for place, kernel in enumerate(coverage["largest"]["ungated"][:_NAMED]):
+        yield "" if place else "Not gated", f"{kernel['share']:.1%}  {_short(kernel['name'])}"
+    for place, (name, reason) in enumerate(list(coverage["refused"].items())[:_NAMED]):
+        yield "" if place else "Not rewritten", f"{_short(name)}: {reason}"
 
 
 def cotenant_rows(cotenant: dict[str, Any]) -> Iterator[tuple[str, str]]:

@@ -1,25 +1,35 @@
 """The run record: a folder with ``run.json`` and ``slots.csv``. `docs/formats.md` gives the format."""
 
-import csv
 import json
+import logging
+import threading
 import time
+from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from cotenant.controller.slots import DONE, IDLE, OVERLOADS, SKIPPED, Records
+import numpy as np
+from numpy.typing import NDArray
+
+from cotenant.controller.slots import Records
 from cotenant.errors import InputError
+from cotenant.report import events, rows
+from cotenant.report.causes import Causes
 from cotenant.storage import write_whole
 
 FORMAT = "cotenant-run"
 VERSION = 1
+CHECKPOINT_S = 2.0
+MAX_WAITING_SLOTS = 100_000
+"""So many wait for a slow disk. Further ones are not recorded."""
+FLUSH_TIMEOUT_S = 20.0
 
-_FILES = ("run.json", "slots.csv", "outputs.npy", "indications.jsonl")
-_STATUS = {IDLE: "idle", SKIPPED: "skipped", DONE: "done"}
-_COUNTS = ("planned_tier", "tier", "hold", "claimed_tier")
-_TIMES = ("predicted_us", "latency_us", "gpu_us", "critical_us", "late_us", "launch_us")
-_LAST = ("drift", "overload")
+_RUN, _OUTPUTS, _INDICATIONS = "run.json", "outputs.npy", "indications.jsonl"
+_FILES = (_RUN, rows.NEWER, rows.OLDER, _OUTPUTS, _INDICATIONS, events.NEWER, events.OLDER)
+_SLOTS_A_WRITE = 256  # formatting them holds the GIL
 
 
 def _new_folder(parent: Path) -> Path:
@@ -36,11 +46,21 @@ def _new_folder(parent: Path) -> Path:
 class RunRecord:
     """Writes slots as they come, so that a run that fails keeps what it did. It never overwrites a record.
 
+    A thread of its own does the writing, so a disk that is slow or full costs rows, and never stops the caller.
     With no ``folder``, it makes one under ``runs/``. A record that gets no slot is removed on `close`.
+    If ``is_timed``, the ``settings`` have ``deadline_us`` and ``slot_us``.
     """
 
     def __init__(self, folder: Path | None, settings: dict[str, Any], *, is_timed: bool) -> None:
-        self._settings, self._is_timed, self._next_slot = settings, is_timed, 0
+        self._settings = settings
+        self._causes = Causes(settings["deadline_us"], settings["slot_us"]) if is_timed else None
+        self._summarise: Callable[[], dict[str, Any]] | None = None
+        self._next_slot, self._checkpoint_s = 0, time.monotonic()
+        self._changed = threading.Condition()
+        self._batches: deque[tuple[int, Records, NDArray[np.uint8] | None]] = deque()
+        self._document: bytes | None = None
+        self._num_waiting = self._num_lost = 0
+        self._is_closing = self._has_warned = False
         self._is_new = folder is None or not folder.exists()
         try:
             self.folder = folder or _new_folder(Path("runs"))
@@ -49,44 +69,112 @@ class RunRecord:
             self.folder.mkdir(parents=True, exist_ok=True)
             if any((self.folder / name).exists() for name in _FILES):
                 raise InputError(f"{self.folder}: there is a run record here already; choose another --out")
-            self._file = (self.folder / "slots.csv").open("x", newline="")
+            self._begin()
         except OSError as error:
-            raise InputError(f"{error.filename}: cannot write the run record here: {error.strerror}") from None
-        self._rows = csv.writer(self._file, lineterminator="\n")
-        self._rows.writerow(["slot", "status", *_COUNTS, *_TIMES, *_LAST])
-        self.finish(None)
+            place = error.filename or self.folder
+            raise InputError(f"{place}: cannot write the run record here: {error.strerror}") from None
+        self._thread = threading.Thread(target=self._write, name="record", daemon=True)
+        self._thread.start()
+
+    def _begin(self) -> None:
+        try:
+            self._rows = rows.RowFiles(self.folder)
+            write_whole(self.folder / _RUN, self._encode(None, is_finished=False))
+        except OSError as error:
+            if not isinstance(error, FileExistsError):  # which is another run's
+                self._remove()
+            raise
 
     @property
     def indications(self) -> Path:
         """Where a run on received packets writes what it finds in them."""
-        return self.folder / _FILES[-1]
+        return self.folder / _INDICATIONS
 
     @property
     def outputs(self) -> Path:
         """Where the engine writes its answers to a scenario's inputs."""
-        return self.folder / _FILES[-2]
+        return self.folder / _OUTPUTS
+
+    def checkpoint(self, summarise: Callable[[], dict[str, Any]]) -> None:
+        """From now on, keep ``summarise()`` in ``run.json``. `add` calls it, on its own thread, every few seconds."""
+        self._summarise = summarise
 
     def add(self, records: Records) -> None:
-        blank: list[object] = [""] * len(_COUNTS + _TIMES + _LAST)
-        for status, *values in records[["status", *_COUNTS, *_TIMES, *_LAST]].tolist():
-            fields = blank
-            if status == DONE and self._is_timed:
-                planned, tier, hold, claimed, *times, drift, overload = values
-                fields = [planned, tier, int(hold > 0), claimed, *(f"{value:.2f}" for value in times)]
-                fields += f"{drift:.3f}", OVERLOADS[overload]
-            self._rows.writerow([self._next_slot, _STATUS[status], *fields])
-            self._next_slot += 1
-        self._file.flush()
+        if self._summarise and self._next_slot and time.monotonic() - self._checkpoint_s >= CHECKPOINT_S:
+            self._checkpoint_s = time.monotonic()
+            self._submit(self._summarise() | {"unrecorded": self._num_lost}, is_finished=False)
+        causes = self._causes.of(records) if self._causes else None
+        first, self._next_slot = self._next_slot, self._next_slot + len(records)
+        with self._changed:
+            kept = records[: MAX_WAITING_SLOTS - self._num_waiting].copy()
+            for start in range(0, len(kept), _SLOTS_A_WRITE):
+                part = slice(start, start + _SLOTS_A_WRITE)
+                self._batches.append((first + start, kept[part], None if causes is None else causes[part]))
+            self._num_waiting += len(kept)
+            self._changed.notify_all()
+        if len(kept) < len(records):
+            self._lose(len(records) - len(kept), "the disk is too slow")
 
-    def finish(self, summary: dict[str, Any] | None) -> None:
-        content = {"format": FORMAT, "version": VERSION, "settings": self._settings, "summary": summary}
-        write_whole(self.folder / "run.json", json.dumps(content, indent=1).encode() + b"\n")
+    def finish(self, summary: dict[str, Any]) -> None:
+        """Write the rest. ``summary`` gains ``unrecorded``, the number of slots that got no row."""
+        self._flush()
+        with self._changed:
+            summary["unrecorded"] = self._num_lost + self._num_waiting
+        self._submit(summary, is_finished=True)
 
     def close(self) -> None:
-        self._file.close()
+        with self._changed:
+            self._is_closing = True
+            self._changed.notify_all()
+        self._thread.join(FLUSH_TIMEOUT_S)
         if not self._next_slot:
+            self._remove()
+
+    def _remove(self) -> None:
+        with suppress(OSError):
             for name in _FILES:
                 (self.folder / name).unlink(missing_ok=True)
             if self._is_new:
-                with suppress(OSError):
-                    self.folder.rmdir()
+                self.folder.rmdir()
+
+    def _encode(self, summary: dict[str, Any] | None, *, is_finished: bool) -> bytes:
+        content = {"format": FORMAT, "version": VERSION, "finished": is_finished}
+        return json.dumps(content | {"settings": self._settings, "summary": summary}, indent=1).encode() + b"\n"
+
+    def _submit(self, summary: dict[str, Any], *, is_finished: bool) -> None:
+        document = self._encode(summary, is_finished=is_finished)
+        with self._changed:
+            self._document = document
+            self._changed.notify_all()
+
+    def _flush(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._num_waiting, FLUSH_TIMEOUT_S)
+
+    def _lose(self, num_slots: int, cause: str | None) -> None:
+        with self._changed:
+            self._num_lost += num_slots
+            has_warned, self._has_warned = self._has_warned, True
+        if not has_warned:
+            text = f"{self.folder}: the record cannot be written ({cause}). The run goes on, and counts what is lost."
+            logging.getLogger("cotenant").warning(text, extra={"event": "record_failed"})
+
+    def _write(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._batches or self._document or self._is_closing)
+                document, self._document = self._document, None
+                batch = self._batches.popleft() if self._batches and not document else None
+            if not (batch or document):
+                return self._rows.close()
+            num_slots = len(batch[1]) if batch else 0
+            try:
+                if document:
+                    write_whole(self.folder / _RUN, document)
+                elif batch:
+                    self._rows.append(rows.format_rows(*batch))
+            except OSError as error:
+                self._lose(num_slots, error.strerror)
+            with self._changed:
+                self._num_waiting -= num_slots
+                self._changed.notify_all()

@@ -1,6 +1,6 @@
 """A run in the terminal: the live view, and the summary. Users' text is never read as markup."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from rich.console import Group, RenderableType
@@ -17,8 +17,14 @@ OVERLOAD_CAUSES = {
     "drift": "slots take so much longer than calibrated (clocks, heat, another GPU user) that the co-tenant is paused",
 }
 
-_RECENT_SLOTS = 2000
 _NOTABLE_DRIFT = 0.05
+_GAPS_SHOWN = 3
+_MISS_CAUSES = {
+    "host_jitter": "host jitter",
+    "gpu_time": "GPU time",
+    "late_input": "late input",
+    "restart": "a restart of the radio",
+}
 
 
 def grid(rows: Iterable[tuple[str, str]]) -> Table:
@@ -30,11 +36,22 @@ def grid(rows: Iterable[tuple[str, str]]) -> Table:
     return table
 
 
-def _tail(figures: dict[str, float | None]) -> str:
+def tail(figures: dict[str, float | None]) -> str:
     labels = {"p50": "p50", "p99": "p99", "p999": "p99.9", "max": "max"}
     return "  ".join(
         f"{labels[name]} {'skipped' if value is None else f'{value:,.0f}'}" for name, value in figures.items()
     )
+
+
+def _by_cause(causes: Mapping[str, int]) -> str:
+    found = ", ".join(f"{causes[cause]:,} from {words}" for cause, words in _MISS_CAUSES.items() if causes[cause])
+    return found and f": {found}"
+
+
+def miss_row(figures: dict[str, Any]) -> tuple[str, str]:
+    skipped = f" ({figures['skipped']:,} skipped)" if figures["skipped"] else ""
+    missed = "{misses:,} past the deadline of {deadline_us:g} µs".format(**figures)
+    return "Misses", missed + skipped + _by_cause(figures["miss_causes"])
 
 
 class LiveView:
@@ -64,8 +81,8 @@ class LiveView:
         totals = self._statistics
         yield "Slots", f"{totals.slots:,}, of which {totals.work_slots:,} had work"
         if totals.deadline_us is not None and totals.work_slots:
-            yield "Recent latency", f"{_tail(percentiles(totals.latency_us[-_RECENT_SLOTS:]))} µs"
-            yield "Misses", f"{totals.misses:,} past {totals.deadline_us:g} µs"
+            yield "Recent latency", f"{tail(percentiles(totals.recent_us))} µs"
+            yield "Misses", f"{totals.misses:,} past {totals.deadline_us:g} µs{_by_cause(totals.causes)}"
             yield "Radio", f"{totals.tier} SMs; {totals.events['held']:,} slots held"
         if totals.tally["prach.occasions"]:
             sent = "" if self._is_received else f" of {totals.tally['prach.sent']:,}"
@@ -76,13 +93,29 @@ class LiveView:
             yield "Co-tenant", self._cotenant
 
 
+def _gap_rows(gaps: list[dict[str, Any]]) -> Iterator[tuple[str, str]]:
+    for gap in gaps[-_GAPS_SHOWN:]:
+        yield "Gap", "{slots:,} slots ({seconds:,.1f} s) from slot {slot:,}: {cause}".format(**gap)
+    if earlier := gaps[:-_GAPS_SHOWN]:
+        yield "", f"and {len(earlier):,} earlier, of {sum(gap['slots'] for gap in earlier):,} slots in all"
+
+
+def _loop(loop: dict[str, Any]) -> str:
+    core = "on no core of its own" if loop["core"] is None else f"on core {loop['core']}"
+    priority = "real-time" if loop["real_time"] else "normal"
+    advice = "" if loop["core"] is not None and loop["real_time"] and loop["locked"] else "; see `cotenant doctor`"
+    return f"{core}, {priority} priority, memory {'locked' if loop['locked'] else 'not locked'}{advice}"
+
+
 def _timing_rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    yield "Latency", f"{_tail(summary['latency_us'])} µs"
-    yield "GPU time", f"{_tail(summary['gpu_time_us'])} µs"
-    skipped = f" ({summary['skipped']:,} skipped)" if summary["skipped"] else ""
-    yield "Misses", f"{summary['misses']:,} past the deadline of {summary['deadline_us']:g} µs{skipped}"
+    yield "Latency", f"{tail(summary['latency_us'])} µs"
+    yield "GPU time", f"{tail(summary['gpu_time_us'])} µs"
+    yield miss_row(summary)
+    yield from _gap_rows(summary.get("gaps") or [])
     shares = ", ".join(f"{tier} SMs {count / summary['work_slots']:.0%}" for tier, count in summary["tiers"].items())
     yield "Tiers", f"{shares}; {summary['tier_changes']:,} changes; {summary['held']:,} slots held"
+    if loop := summary.get("loop"):
+        yield "Slot loop", _loop(loop)
     if power := summary["power"]:
         clock = f"SM clock {power['min_sm_mhz']:,} to {power['max_sm_mhz']:,} MHz"
         rest = f"; the co-tenant rested {power['rest']:.0%} of the time to keep it up" if power["rest"] else ""
@@ -107,15 +140,15 @@ def _timing_rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
         )
 
 
-def _counts(counts: dict[str, int]) -> str:
-    return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items() if count)
+def counts(by_name: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in by_name.items() if count)
 
 
 def _received_rows(summary: dict[str, Any], fronthaul: dict[str, Any]) -> Iterator[tuple[str, str]]:
     kinds = "{prach:,} PRACH, {srs:,} SRS, {other:,} other".format(**fronthaul["classified"])
     yield "Packets", f"{fronthaul['packets']:,}: {kinds}"
-    yield "Dropped", _counts(fronthaul["dropped"]) or "none"
-    yield from ((key.title(), words) for key in ("noted", "incomplete") if (words := _counts(fronthaul[key])))
+    yield "Dropped", counts(fronthaul["dropped"]) or "none"
+    yield from ((key.title(), words) for key in ("noted", "incomplete") if (words := counts(fronthaul[key])))
     yield "PRACH", "{detected:,} preambles detected in {occasions:,} occasions".format(**summary["prach"])
     yield "SRS", f"{summary['srs']['estimated']:,} channels estimated"
 
@@ -159,7 +192,8 @@ def _summary_rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield from cotenant_rows(summary["cotenant"])
     for note in summary["notes"]:
         yield "Note", note
-    yield "Record", summary["record"]
+    lost = summary.get("unrecorded")
+    yield "Record", summary["record"] + (f" ({lost:,} slots could not be written)" if lost else "")
 
 
 def render_summary(summary: dict[str, Any]) -> RenderableType:

@@ -1,0 +1,85 @@
+"""A host's status as Prometheus metrics. `docs/monitoring.md` lists them."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+
+from cotenant.report.events import plain
+from cotenant.tenants.coverage import COVERS
+
+_STATES = ("running", "stalled", "silent")
+_WHO = ("pid", "user", "program")
+
+Samples = Mapping[Any, float | None]
+
+
+def _family(name: str, text: str, samples: Samples | float | None, *labels: str) -> Metric:
+    """``samples`` are by label, or by tuple of labels. What is not known is left out."""
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    family = kind(f"cotenant_{name}", text, labels=labels)
+    for key, value in samples.items() if isinstance(samples, Mapping) else [((), samples)]:
+        if value is not None:
+            family.add_metric([plain(each) for each in (key if isinstance(key, tuple) else [key])], float(value))
+    return family
+
+
+def _scaled(value: float | None, factor: float) -> float | None:
+    return None if value is None else value * factor
+
+
+def _radio(status: dict[str, Any]) -> Iterator[Metric]:
+    histogram = status["latency_histogram"]
+    bounds = [f"{bound_us / 1e6:.9g}" for bound_us in histogram["bounds_us"]]
+    yield HistogramMetricFamily(
+        "cotenant_slot_latency_seconds",
+        "From a slot's release to its results. A slot that never ran is only in the last bucket.",
+        buckets=[*zip(bounds, histogram["counts"], strict=True), ("+Inf", histogram["count"])],
+        sum_value=histogram["sum_us"] / 1e6,
+    )
+    yield _family("deadline_seconds", "The slot deadline.", _scaled(status["deadline_us"], 1e-6))
+    yield _family("slots_total", "Slots that have passed.", status["slots"])
+    yield _family("work_slots_total", "Slots that had work.", status["work_slots"])
+    yield _family("misses_total", "Slots past the deadline.", status["miss_causes"], "cause")
+    yield _family("tier_sms", "The SMs that the last slot ran on.", status["tier"])
+    yield _family("tier_slots_total", "Slots that ran on each tier.", status["tiers"], "sms")
+    yield _family("tier_changes_total", "Changes of tier.", status["tier_changes"])
+    yield _family("held_slots_total", "Slots with a hold.", status["held"])
+    yield _family("hold_seconds_total", "The memory-critical phases of the slots with a hold.", status["held_s"])
+    yield _family("squeezed_slots_total", "Slots that a claim left short of SMs.", status["squeezed"])
+    yield _family("overload_slots_total", "Slots for which no tier was enough.", status["overload"], "cause")
+    if fronthaul := status["fronthaul"]:
+        yield _family("packets_total", "Fronthaul packets received.", fronthaul["packets"])
+        yield _family("packets_dropped_total", "Fronthaul packets dropped or lost.", fronthaul["dropped"], "cause")
+
+
+def _cotenants(cotenants: list[dict[str, Any]]) -> Iterator[Metric]:
+    # A command's arguments can hold secrets, and anyone who reaches the port may scrape it.
+    named = {(each["pid"], each["user"], each["program"].partition(" ")[0]): each for each in cotenants}
+    states = {state: sum(each["state"] == state for each in cotenants) for state in _STATES}
+    yield _family("tenants", "Co-tenants in each state.", states, "state")
+    rates = {(*who, each["unit"]): each["throughput"] for who, each in named.items()}
+    yield _family("tenant_throughput", "A co-tenant's throughput, in its own unit.", rates, *_WHO, "unit")
+    shares = {
+        (*who, gate): each["coverage"][gate] for who, each in named.items() if each["coverage"] for gate in COVERS
+    }
+    yield _family("tenant_gate_coverage_ratio", "Shares of a co-tenant's GPU time, by gate.", shares, *_WHO, "gate")
+
+
+def _card(card: dict[str, Any]) -> Iterator[Metric]:
+    clocks = {name: _scaled(card[f"{name}_mhz"], 1e6) for name in ("sm", "memory")}
+    yield _family("gpu_clock_hertz", "The card's clocks.", clocks, "clock")
+    yield _family("gpu_power_watts", "The card's power draw.", card["power_w"])
+    yield _family("gpu_power_limit_watts", "The draw above which the card lowers its clock.", card["limit_w"])
+    yield _family("gpu_throttled", "1 while the card lowers its clocks for this reason.", card["throttled"], "reason")
+
+
+def families(status: dict[str, Any]) -> Iterator[Metric]:
+    gpu = status["gpu"] or {"name": "", "uuid": ""}
+    identity = {(status["scenario"], status["mode"], gpu["name"], gpu["uuid"]): 1}
+    yield _family("host_info", "What this host runs.", identity, "scenario", "mode", "gpu", "uuid")
+    yield from _radio(status)
+    yield from _cotenants(status["cotenants"])
+    if status["card"]:
+        yield from _card(status["card"])
+    yield _family("events_total", "Events in the host's log.", status["events"]["counts"], "kind")
