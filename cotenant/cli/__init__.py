@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from cotenant.cli import calibrate, emulate, execute, guard, inspect, plan, replay, run, verify
+from cotenant.cli import calibrate, doctor, emulate, execute, guard, inspect, plan, replay, run, status, verify
 from cotenant.errors import CotenantError
 
 __all__: list[str] = []
@@ -18,6 +18,8 @@ _app = typer.Typer(
 )
 _app.command()(run.run)
 _app.command("exec", context_settings={"allow_interspersed_args": False})(execute.execute)
+_app.command()(status.status)
+_app.command()(doctor.doctor)
 _app.command()(calibrate.calibrate)
 _app.command()(plan.plan)
 _app.command()(emulate.emulate)

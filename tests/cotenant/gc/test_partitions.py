@@ -1,27 +1,28 @@
 import os
 from collections import Counter
-from contextlib import ExitStack, closing
+from contextlib import closing
 from functools import partial
 from itertools import repeat
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from cotenant import _native
-from cotenant.controller.child import Child
 from cotenant.controller.lanes import Lanes, Step
 from cotenant.controller.mps import Mps
 from cotenant.controller.timetable import Timetable, TimetableFiles
+from cotenant.doctor.card import Probes
+from cotenant.doctor.prober import WHOLE_CARD
 from cotenant.gc.pairs import create_halves
 from cotenant.gpu.compiler import compile_cubin
 from cotenant.gpu.driver import find_gpu
-from cotenant.gpu.shared_memory import create_page
 from cotenant.workload import SLOT_DTYPE, Kind, SlotWork, Workload
-from tests.cotenant.gc.meeting import PROBES
 from tests.support import ROOT
 
 pytestmark = pytest.mark.gpu
 
+PROBES = Path(__file__).with_name("probes.cu")
 BLOCKS = 1024  # more than any card holds at once
 
 
@@ -73,24 +74,10 @@ def test_every_graph_of_both_sides_runs_on_just_its_half(gpu):
 
 
 def test_a_cotenant_that_fills_its_half_does_not_delay_the_radio(monkeypatch):
-    """The co-tenant leaves only when the radio has filled its own half and finished, or at a timeout."""
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    with ExitStack() as stack:
-        mps = stack.enter_context(closing(Mps(find_gpu().uuid)))
-        stack.callback(os.close, page := create_page())
-        radio, tenant = (
-            stack.enter_context(closing(Child(name, "tests.cotenant.gc.meeting", mps, [page], os.sched_getaffinity(0))))
-            for name in ("radio", "co-tenant")
-        )
-        ready = radio.ask("start", side="radio", page=page)
-        assert tenant.ask("start", side="cotenant", page=page)["tiers"] == ready["tiers"]
-
-        def radio_got_through(tier, tenant_tier):
-            occupied = tenant.ask("occupy", tier=tenant_tier, radio_blocks=tier * ready["blocks_per_sm"])
-            assert occupied["counts"][0] == occupied["blocks"]
-            radio.ask("meet", tier=tier)
-            return tenant.ask("wait", tier=tenant_tier)["counts"][3] == occupied["blocks"]
-
-        assert all(radio_got_through(tier, tier) for tier in ready["tiers"])
-        assert not radio_got_through(16, tenant_tier=0)  # on the whole GPU, it is in the way
-        assert not radio_got_through(16, tenant_tier=8)  # and on too large a half
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
+    with closing(Mps(find_gpu().uuid)) as mps, closing(Probes(mps, os.sched_getaffinity(0))) as probes:
+        probes.split()
+        probes.join()
+        assert all(probes.gets_through(tier, tier) for tier in probes.tiers)
+        assert not probes.gets_through(16, tenant_tier=WHOLE_CARD)  # there, it is in the way
+        assert not probes.gets_through(16, tenant_tier=8)  # and on too large a half

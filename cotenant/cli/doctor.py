@@ -1,0 +1,28 @@
+"""``cotenant doctor``."""
+
+import json
+from dataclasses import asdict
+
+import typer
+
+from cotenant.cli.options import CpuOption, DeviceOption, JsonOption, ScenarioArgument
+
+
+def doctor(
+    scenario: ScenarioArgument = "typical",
+    device: DeviceOption = None,
+    cpu: CpuOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Check whether this machine can share its GPU, and say what to change."""
+    from cotenant.cli import examining, setup
+    from cotenant.doctor.finding import Verdict
+    from cotenant.report.findings import render_findings
+
+    gpu, findings = examining.examine(scenario, device, cpu)
+    has_passed = all(each.status != Verdict.FAILED for each in findings)
+    if as_json:
+        print(json.dumps({"ok": has_passed, "gpu": gpu and gpu.name, "checks": [asdict(each) for each in findings]}))
+    else:
+        setup.console().print(render_findings(findings))
+    raise typer.Exit(0 if has_passed else 1)

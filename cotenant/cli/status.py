@@ -1,0 +1,23 @@
+"""``cotenant status``."""
+
+import json
+
+from cotenant.cli.options import DeviceOption, JsonOption
+from cotenant.errors import UnavailableError
+
+
+def status(device: DeviceOption = None, as_json: JsonOption = False) -> None:
+    """Show the running host: its slots, misses, co-tenants, card and last events."""
+    from rich.console import Console
+
+    from cotenant.controller.door import ask_status
+    from cotenant.report.monitor import VERSION
+    from cotenant.report.status import render_status
+
+    found = ask_status(device)
+    if as_json:
+        print(json.dumps(found))
+    elif found.get("version") == VERSION:
+        Console().print(render_status(found))
+    else:
+        raise UnavailableError("the running host is of another release of cotenant; --json shows its status as it is")
