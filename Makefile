@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile
+# Bytecode for all that is installed takes long to make. This leaves it for what every command starts with.
+WARM := PYTHONDONTWRITEBYTECODE= $(BIN)/cotenant run --help >/dev/null
 NATIVE := CMakeLists.txt $(wildcard */native/* cotenant/shim/*)
 
 .PHONY: run test lint
@@ -28,8 +30,10 @@ $(BIN)/pip:
 
 $(VENV)/.installed: pyproject.toml $(NATIVE) | $(BIN)/pip
 	$(PIP) --editable .
+	@$(WARM)
 	@touch $@
 
 $(VENV)/.installed-dev: pyproject.toml $(NATIVE) | $(BIN)/pip
 	$(PIP) --editable '.[dev]'
+	@$(WARM)
 	@touch $@ $(VENV)/.installed
