@@ -19,6 +19,7 @@ from cotenant.controller.policy import Policy
 from cotenant.controller.run import Baseline, measure_baseline, run_timed
 from cotenant.controller.slots import DONE, Length, Records
 from cotenant.controller.supervisor import Point, Supervisor
+from cotenant.gc.pairs import STEPS, TIER_STEP
 from cotenant.modes import Mode, Program
 from cotenant.report.statistics import Statistics, percentiles
 from cotenant.sizer.model import LatencyModel
@@ -77,11 +78,11 @@ def switch_to(scenario: str, bench: Bench) -> Bench:
 
 
 @contextmanager
-def open_bench(scenario: str, work_slots: int) -> Iterator[Bench]:
+def open_bench(scenario: str, work_slots: int, sm_step: int = TIER_STEP) -> Iterator[Bench]:
     job = setup.read_job(scenario)
     with (
         setup.interruptible() as interrupt,
-        Supervisor(setup.require_gpu("this experiment"), job.workload, interrupt) as supervisor,
+        Supervisor(setup.require_gpu("this experiment"), job.workload, interrupt, sm_step=sm_step) as supervisor,
     ):
         yield _calibrated(supervisor, job.scenario.deadline_us, work_slots)
 
@@ -117,6 +118,18 @@ def bursty(work_slots: int) -> Figures:
         return {"full": following, "static": bench.run(Mode.FULL, engine, max(map(int, following["tiers"])))}
 
 
+def steps(work_slots: int) -> Figures:
+    """``memory`` beside two co-tenants, with tiers in steps of 2 SMs and of 8. Each has its own calibration."""
+    runs, baselines = Figures(), list[Baseline]()
+    for step in STEPS:
+        with open_bench("memory", work_slots, step) as bench:
+            baselines = baselines or [
+                measure_baseline(bench.supervisor, each) for each in (Program.FMA, Program.ENGINE)
+            ]
+            runs |= {f"{each.program}, step {step}": bench.run(Mode.FULL, each) for each in baselines}
+    return runs
+
+
 def switch(work_slots: int) -> Figures:
     """The host's time to read the claim, rebind and launch: when the tier has just changed, and when not."""
     with open_bench("typical", work_slots) as bench:
@@ -134,7 +147,7 @@ def switch(work_slots: int) -> Figures:
     }
 
 
-PARTS: dict[str, Callable[[int], Figures]] = {"memory": memory, "flags": flags, "bursty": bursty, "switch": switch}
+PARTS: dict[str, Callable[[int], Figures]] = {each.__name__: each for each in (memory, flags, bursty, steps, switch)}
 
 
 def main() -> None:

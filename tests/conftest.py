@@ -92,5 +92,7 @@ def fake_cli(tmp_path, fake_driver):
         XDG_RUNTIME_DIR=str(tmp_path),
         TMPDIR=str(tmp_path),
         FAKE_CUDA_LOG=str(tmp_path / "driver.log"),
+        FAKE_CUDA_FAULT=str(tmp_path / "fault"),
+        FAKE_CUDA_FULL=str(tmp_path / "full"),
         COTENANT_CACHE_DIR=str(cache),
     )

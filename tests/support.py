@@ -44,6 +44,19 @@ def cuda_headers():
     )
 
 
+def children(process):
+    """Return the process numbers of its children that run a module, by that module."""
+    pids = [pid for task in Path(f"/proc/{process.pid}/task").iterdir() for pid in _words(task / "children", " ")]
+    return {words[3]: int(pid) for pid in pids if (words := _words(Path(f"/proc/{pid}/cmdline"), "\0"))[2:3] == ["-m"]}
+
+
+def _words(path, separator):
+    try:
+        return list(filter(None, path.read_text().split(separator)))
+    except OSError:  # it has just ended
+        return []
+
+
 def nvcc(*arguments):
     program = find_nvidia_binary_utility("nvcc") or shutil.which("nvcc")
     subprocess.run([program, f"-L{Path(program).parents[1] / 'lib'}", *arguments], check=True)

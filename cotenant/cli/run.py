@@ -79,14 +79,15 @@ def run(
     The co-tenant is the command after --, or else a built-in one.
     """
     from cotenant.cli import running, setup
+    from cotenant.cli.request import HostOptions, Request
     from cotenant.report.terminal import render_summary
 
     command = guests.read_options(
         context.obj, load, load_seconds, throughput_pattern, counts, write_counts, is_quiet=as_json
     )
     span = setup.Span(slots, work_slots, seconds)
-    host = running.HostOptions(forever, sm_step, cpu, setup.read_users(allow_user), metrics)
-    request = running.Request(mode, backend, cotenant, span, tier, out, interface, ring_depth, host, command, baseline)
+    host = HostOptions(forever, sm_step, cpu, setup.read_users(allow_user), metrics)
+    request = Request(mode, backend, cotenant, span, tier, out, interface, ring_depth, host, command, baseline)
     if interface is not None and traffic:
         raise InputError("--traffic cannot go with --interface, whose packets are the traffic")
     job = setup.read_job(scenario, traffic or [], cells, deadline_us, seed)

@@ -1,19 +1,19 @@
 """The steps of ``cotenant run``: prepare, calibrate if need be, run, record."""
 
+import logging
 import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from dataclasses import asdict
 from typing import Any
 
 from rich.live import Live
 
 from cotenant.cli import setup
 from cotenant.cli.options import Backend
-from cotenant.controller.cores import split_cores
+from cotenant.cli.request import Request
 from cotenant.controller.door import Door
 from cotenant.controller.offline import run_offline
 from cotenant.controller.policy import Policy
@@ -23,13 +23,12 @@ from cotenant.controller.supervisor import Outcome, Supervisor
 from cotenant.errors import InputError, Interrupted
 from cotenant.gpu.driver import GpuInfo
 from cotenant.modes import Mode, Program
+from cotenant.report.monitor import Monitor
 from cotenant.report.record import RunRecord
 from cotenant.report.statistics import Statistics
 from cotenant.report.terminal import OVERLOAD_CAUSES, LiveView
 from cotenant.sizer.model import LatencyModel
 from cotenant.tenants.engine import read_files
-from cotenant.tenants.guest import GuestOptions
-from cotenant.tenants.service import NO_COUNTS
 from inline.config.network import Network
 from inline.fronthaul.interface import Interface
 from inline.receiver import live
@@ -41,52 +40,6 @@ from inline.workload import as_configured
 _GPU_SECONDS, _CPU_SECONDS = 10.0, 0.1
 
 
-@dataclass(frozen=True, slots=True)
-class HostOptions:
-    is_forever: bool
-    sm_step: int
-    cpu: int | None
-    users: list[int]
-    metrics: str | None
-
-    def __post_init__(self) -> None:
-        setup.require_step(self.sm_step)
-        split_cores(self.cpu)
-
-
-@dataclass(frozen=True, slots=True)
-class Request:
-    """The options that do not shape the workload."""
-
-    mode: Mode
-    backend: Backend
-    cotenant: Program | None
-    span: setup.Span
-    tier: int | None
-    out: Path | None
-    interface: str | None
-    ring_depth: int
-    host: HostOptions
-    command: GuestOptions | None = None
-    wants_baseline: bool = False
-
-    def __post_init__(self) -> None:
-        setup.require_depth(self.ring_depth)
-        setup.require_range("--tier", self.tier, 1, 1024)
-        if self.host.is_forever and self.span != setup.Span(None, None, None):
-            raise InputError("--forever cannot go with --slots, --work-slots or --seconds")
-        if self.tier and not self.mode.is_partitioned:
-            raise InputError(f"--tier cannot go with --mode {self.mode}, which has no partition")
-        if self.command and self.command.count_files != NO_COUNTS and not self.mode.gate:
-            raise InputError(f"--counts and --write-counts cannot go with --mode {self.mode}, which has no gates")
-        if self.command and self.cotenant:
-            raise InputError("--cotenant cannot go with a command, which is the co-tenant")
-        if self.command and self.mode == Mode.RADIO_ONLY:
-            raise InputError("a command cannot go with --mode radio-only, which has no co-tenant")
-        if self.command and self.backend == Backend.CPU:
-            raise InputError("a command cannot go with --backend cpu, which shares no GPU")
-
-
 def _cotenant_options(job: setup.Job, request: Request) -> dict[str, Any]:
     """The scenario's options are for its own built-in co-tenant, and count only if that one is to run."""
     is_replaced = request.command or request.cotenant not in (None, job.scenario.cotenant)
@@ -95,7 +48,13 @@ def _cotenant_options(job: setup.Job, request: Request) -> dict[str, Any]:
 
 class _Run:
     def __init__(
-        self, job: setup.Job, request: Request, length: Length, record: RunRecord, statistics: Statistics
+        self,
+        job: setup.Job,
+        request: Request,
+        length: Length,
+        record: RunRecord,
+        statistics: Statistics,
+        monitor: Monitor,
     ) -> None:
         self._job, self._request, self._length, self._record, self._statistics = (
             job,
@@ -104,6 +63,7 @@ class _Run:
             record,
             statistics,
         )
+        self._monitor = monitor
         self._view = LiveView(statistics, length, is_received=request.interface is not None)
 
     def _listening(self) -> None:
@@ -115,7 +75,7 @@ class _Run:
         known = set(self._statistics.overloads)
         self._statistics.add(records, tally)
         for cause in sorted(set(self._statistics.overloads) - known):
-            setup.tell(f"Overload: {OVERLOAD_CAUSES[cause]}.")
+            logging.getLogger("cotenant").warning(f"Overload: {OVERLOAD_CAUSES[cause]}.", extra={"event": "overload"})
 
     def _live(self, stage: str) -> Live:
         self._view.stage = stage
@@ -162,7 +122,8 @@ class _Run:
                 baseline = measure_baseline(supervisor, program, options | outputs)
         admission, host = supervisor.admission(policy, model), self._request.host
         refusal = "its mode is radio-only" if is_alone else None
-        with closing(Door(admission, refusal, users=host.users, roster=supervisor.roster)):
+        self._monitor.follow(supervisor.roster.describe)
+        with closing(Door(admission, refusal, status=self._monitor.status, users=host.users, roster=supervisor.roster)):
             if command:  # whose output has the terminal
                 return run_command(
                     supervisor,
@@ -250,34 +211,40 @@ def execute(job: setup.Job, request: Request, inputs: dict[str, Any]) -> dict[st
     with (
         setup.interruptible() as interrupt,
         closing(RunRecord(request.out, settings, is_timed=bool(gpu))) as record,
+        closing(Monitor(gpu, settings, statistics, record.folder, request.host.metrics)) as monitor,
     ):
+
+        def summarise_run(outcome: Outcome) -> dict[str, Any]:
+            late = [] if statistics.holds_deadline else [f"p99.9 is past the deadline of {policy.deadline_us:g} µs"]
+            return {
+                "scenario": scenario.name,
+                "synthetic": job.network is None,
+                "backend": "gpu" if gpu else "cpu",
+                "gpu": gpu.name if gpu else None,
+                "mode": policy.mode if gpu else None,
+                "deadline_us": policy.deadline_us,
+                **statistics.figures(),
+                **(_received(statistics) if is_live else {"fronthaul": None}),
+                "cotenant": outcome.cotenant,
+                "power": outcome.power,
+                "response": outcome.response,
+                "loop": outcome.loop,
+                "gaps": outcome.gaps,
+                "interrupted": interrupt.is_set(),
+                "failures": outcome.failures + late,
+                "notes": notes,
+                "record": str(record.folder),
+            }
+
+        record.checkpoint(lambda: summarise_run(Outcome([])))
         for note in notes:
             setup.tell(note)
-        run = _Run(job, request, length, record, statistics)
+        run = _Run(job, request, length, record, statistics, monitor)
         outcome = (
             run.on_gpu(gpu, policy, request.cotenant or scenario.cotenant, interrupt) if gpu else run.on_cpu(interrupt)
         )
         if not statistics.slots:
             raise Interrupted("; ".join(["interrupted before the first slot", *outcome.failures]))
-        late = [] if statistics.holds_deadline else [f"p99.9 is past the deadline of {policy.deadline_us:g} µs"]
-        summary = {
-            "scenario": scenario.name,
-            "synthetic": job.network is None,
-            "backend": "gpu" if gpu else "cpu",
-            "gpu": gpu.name if gpu else None,
-            "mode": policy.mode if gpu else None,
-            "deadline_us": policy.deadline_us,
-            **statistics.figures(),
-            **(_received(statistics) if is_live else {"fronthaul": None}),
-            "cotenant": outcome.cotenant,
-            "power": outcome.power,
-            "response": outcome.response,
-            "loop": outcome.loop,
-            "gaps": outcome.gaps,
-            "interrupted": interrupt.is_set(),
-            "failures": outcome.failures + late,
-            "notes": notes,
-            "record": str(record.folder),
-        }
+        summary = summarise_run(outcome)
         record.finish(summary)
     return summary

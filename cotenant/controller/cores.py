@@ -42,13 +42,17 @@ def is_real_time_throttled() -> bool:
         return True
 
 
-def take_core(core: int | None) -> dict[str, int | None]:
-    """Pin the calling thread, raise its priority and lock the memory, as far as allowed. Returns what it got."""
-    is_real_time = False
+def lock_memory() -> bool:
+    """Keep what this process has now from being paged out, and return whether that is allowed."""
+    return not ctypes.CDLL(None).mlockall(_LOCK_TOUCHED)
+
+
+def take_core(core: int | None) -> bool:
+    """Pin the calling thread, and return whether it also got real-time priority."""
     if core is not None:
         os.sched_setaffinity(0, {core})
         if not is_real_time_throttled():
             with suppress(PermissionError):
                 os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(_PRIORITY))
-                is_real_time = True
-    return {"core": core, "real_time": is_real_time, "locked": not ctypes.CDLL(None).mlockall(_LOCK_TOUCHED)}
+                return True
+    return False

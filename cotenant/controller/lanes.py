@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from cotenant import _native
 from cotenant.controller.bracket import SOURCE as BRACKET_SOURCE
 from cotenant.controller.bracket import Bracket
-from cotenant.controller.cores import take_core
+from cotenant.controller.cores import lock_memory, take_core
 from cotenant.controller.slots import DONE, IDLE, RECORD_DTYPE, SKIPPED, Records
 from cotenant.controller.timetable import Timetable
 from cotenant.errors import CotenantError
@@ -63,13 +63,13 @@ class Lanes:
     ----------
     tiers : list of int
         The radio's halves, in SMs. The whole GPU can be launched on too.
-    favours : dict or None
+    favours : dict
         The summary's ``loop``, of the last run.
     """
 
     def __init__(self, gpu: Gpu, timetable: Timetable, workload: Workload, sm_step: int = TIER_STEP) -> None:
         self._workload = workload
-        self.favours: dict[str, int | None] | None = None
+        self.favours: dict[str, int | None] = {}
         self._pending: deque[SlotWork] = deque()  # fed, and not yet collected
         self._collected, self._check_every = 0, 1
         self._checkers = gpu.own(ThreadPoolExecutor(_CHECKING_THREADS, "checker"), ThreadPoolExecutor.shutdown)
@@ -208,6 +208,7 @@ class Lanes:
         _check(running)
 
     def _reset(self, sizer: _native.Sizer | None) -> None:
+        self.favours = {"locked": lock_memory()}
         # The clocks are compared at every completion, and the last one may be long ago.
         self._descriptors[0] = 0
         for _ in range(_TIMED_LAUNCHES):
@@ -222,7 +223,7 @@ class Lanes:
         """Run ``loop`` on a thread of its own. Leaving the block stops and drains it."""
 
         def spin() -> None:
-            self.favours = take_core(core)
+            self.favours |= {"core": core, "real_time": take_core(core)}
             loop()
 
         with ThreadPoolExecutor(1, "slot-loop") as thread:

@@ -14,7 +14,7 @@ from typing import Any
 from cotenant.controller.address import user_name
 from cotenant.controller.timetable import TimetableFiles
 from cotenant.errors import UnavailableError
-from cotenant.tenants.coverage import COVERS
+from cotenant.tenants.coverage import TOTALS
 
 QUARANTINE_S = 600.0
 """A command that was there at two faults within this time is refused for as long again."""
@@ -61,7 +61,7 @@ class Member:
 
     def hear(self, report: Mapping[str, Any]) -> None:
         """Raises a TypeError or a LookupError if the ``report`` is malformed."""
-        coverage = report["coverage"] and {key: _number(report["coverage"][key]) or 0.0 for key in COVERS}
+        coverage = report["coverage"] and {key: _number(report["coverage"][key]) or 0.0 for key in TOTALS}
         self.pids, self.heard_s = frozenset(report["pids"]), time.monotonic()
         self.figures = {
             "unit": _text(report["unit"]),

@@ -5,6 +5,8 @@ from typing import Any
 
 COVERS = ("in_kernel", "at_launch", "ungated")
 """``Cover`` in `shim/sites.h`."""
+TOTALS = (*COVERS, "gpu_time_s")
+"""The numbers among `Coverage.figures`."""
 
 _NAMED = 5
 

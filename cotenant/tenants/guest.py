@@ -13,7 +13,7 @@ from typing import Any
 from cotenant.controller.door import Admission
 from cotenant.hbm_guard.counts import write_counts
 from cotenant.tenants.command import Command
-from cotenant.tenants.coverage import COVERS
+from cotenant.tenants.coverage import TOTALS
 from cotenant.tenants.load import Load
 from cotenant.tenants.service import NO_COUNTS, CountFiles
 from cotenant.tenants.tokens import Tokens
@@ -82,7 +82,7 @@ class Guest:
     def report(self) -> dict[str, Any]:
         """Return what `Member.hear` takes."""
         figures, service = self.figures(), self._command.service
-        coverage = figures["coverage"] and {cover: figures["coverage"][cover] for cover in COVERS}
+        coverage = figures["coverage"] and {key: figures["coverage"][key] for key in TOTALS}
         pids, throughput = (
             service.pids if service else [],
             None if figures["unit"] == "runs/s" else figures["throughput"],

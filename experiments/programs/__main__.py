@@ -33,7 +33,7 @@ _ALONE_S, _SPARE_S, _START_TIMEOUT_S = 2.0, 0.5, 120.0
 _ROUND = re.compile(r"^(\S+) steps/s (\d+)$", re.MULTILINE)
 
 
-def _command(part: str, folder: Path, arch: int) -> list[str]:
+def command_of(part: str, folder: Path, arch: int) -> list[str]:
     if part != "nvcc":
         return [sys.executable, str(HERE / "arrays.py"), "softmax" if part == "cupy" else part]
     subprocess.run(["nvcc", "-O2", f"-arch=sm_{arch}", HERE / "diffusion.cu", "-o", folder / "diffusion"], check=True)
@@ -83,7 +83,7 @@ def main() -> None:
     arguments, gpu = parse(parser, PARTS), require_gpu("this experiment")
     results: Figures = {"format": "cotenant-programs", "version": 1, "gpu": gpu.name, "cuda_version": gpu.cuda_version}
     with tempfile.TemporaryDirectory() as name:
-        commands = {part: _command(part, Path(name), gpu.arch) for part in arguments.parts}
+        commands = {part: command_of(part, Path(name), gpu.arch) for part in arguments.parts}
         baselines = {part: alone(command) for part, command in commands.items()}
         with open_bench("memory", arguments.work_slots) as bench:
             for part, baseline in baselines.items():

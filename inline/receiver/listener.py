@@ -7,15 +7,15 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import TextIO
 
 import numpy as np
 
 from cotenant.controller.slots import DONE, RECORD_DTYPE, Countdown, Length, Records
-from cotenant.errors import CotenantError, InputError
+from cotenant.errors import InputError
 from inline.cpu_worker import CpuWorker
 from inline.fronthaul.interface import Interface
 from inline.receiver.intake import Intake
+from inline.receiver.journal import Journal
 
 SILENCE_S = 30.0
 """A run ends when no occasion has come for this long."""
@@ -35,8 +35,7 @@ class Listener:
     """
 
     def __init__(self, intake: Intake, interface: str, indications: Path) -> None:
-        self._intake, self._path = intake, indications
-        self._file: TextIO | None = None
+        self._intake, self._journal = intake, Journal(indications)
         self._reported: Counter[str] = Counter()
         self._num_dropped = 0
         with ExitStack() as stack:
@@ -46,15 +45,6 @@ class Listener:
             self._owned = stack.pop_all()
         self._heard_s = time.monotonic()
         self.is_silent = False
-
-    def _write(self, text: str) -> None:
-        try:
-            if not self._file:
-                self._file = self._owned.enter_context(self._path.open("x"))
-            self._file.write(text)
-            self._file.flush()
-        except OSError as error:
-            raise CotenantError(f"{self._path}: {error.strerror}") from None
 
     def drain(self, *, is_last: bool, positions: set[int] | None = None) -> Counter[str]:
         """Write what has been computed, and return the counts since the last call.
@@ -69,7 +59,7 @@ class Listener:
                 if positions is not None:
                     positions.add(position)
         if lines:
-            self._write("".join(lines))
+            self._journal.write("".join(lines))
         intake.check_compression(name, is_final=is_last)
         self.is_silent = time.monotonic() - self._heard_s > SILENCE_S
         if self.is_silent and not intake.tally:
@@ -82,7 +72,7 @@ class Listener:
         return new
 
     def failures(self) -> list[str]:
-        intake, found = self._intake, []
+        intake, found = self._intake, self._journal.failures()
         if not (intake.tally["prach.occasions"] or intake.tally["srs.estimated"]):
             found.append(f"no PRACH or SRS occasion came: {intake.explain_silence()}")
         if overflow := self._reported["fronthaul.overflow"]:

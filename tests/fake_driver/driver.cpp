@@ -1,9 +1,11 @@
 // A libcuda.so.1 for tests: a 24-SM card whose radio kernels really run, on one CPU thread.
 // So do the co-tenants' when their work is small; otherwise they only take time.
-// FAKE_CUDA_REFUSE names a call that fails, and
-// FAKE_CUDA_LOG a file that is told of every context that ends, and whether it was drained.
+// FAKE_CUDA_REFUSE names a call that fails. A context is lost when the file FAKE_CUDA_FAULT appears or grows, and no
+// memory can be had while FAKE_CUDA_FULL exists.
+// FAKE_CUDA_LOG is a file that is told of every context that ends, and whether it was drained.
 #include <dlfcn.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -50,7 +52,7 @@ namespace baseline {
 
 namespace {
 
-constexpr int kSms = 24, kNotReady = 600;
+constexpr int kSms = 24, kNotReady = 600, kIllegalAddress = 700;
 using Work = std::function<void()>;
 using Kernel = std::function<Work(unsigned, unsigned, void**)>;
 
@@ -106,6 +108,14 @@ struct Resource {  // CUdevResource
     unsigned sms;
     char rest[44];
 };
+
+long size_of(const char* variable) {
+    struct stat status;
+    return getenv(variable) && !stat(getenv(variable), &status) ? status.st_size : -1;
+}
+
+const long faults_at_start = size_of("FAKE_CUDA_FAULT");
+bool is_lost() { return size_of("FAKE_CUDA_FAULT") != faults_at_start; }
 
 std::atomic<int> in_flight{0};
 const bool has_flags = (cotenant_flags = &unused_flags);
@@ -202,7 +212,7 @@ int cuDevSmResourceSplitByCount(Resource* group, unsigned*, const Resource* whol
     return *group = {1, {}, count, {}}, give(rest, Resource{1, {}, whole->sms - count, {}});
 }
 
-int cuMemAlloc(void** address, size_t size) { return give(address, reserve(size)); }
+int cuMemAlloc(void** address, size_t size) { return size_of("FAKE_CUDA_FULL") >= 0 ? refuse() : give(address, reserve(size)); }
 int cuMemAllocFromPoolAsync(void** address, size_t size) { return cuMemAlloc(address, size); }
 int cuMemHostAlloc(void** address, size_t size) { return give(address, reserve(size)); }
 int cuMemAddressReserve(void** address, size_t size) { return give(address, reserve(size)); }
@@ -261,7 +271,7 @@ int cufftExecC2C(int plan, const std::complex<float>* in, std::complex<float>* o
 
 int cuStreamCreate(Stream** stream) { return give(stream, new Stream); }
 int cuGreenCtxStreamCreate(Stream** stream) { return give(stream, new Stream); }
-int cuStreamQuery(Stream* stream) { return stream->pending ? kNotReady : 0; }
+int cuStreamQuery(Stream* stream) { return is_lost() ? kIllegalAddress : stream->pending ? kNotReady : 0; }
 int cuEventCreate(Stream** event) { return give(event, new Stream); }
 int cuEventRecord(Stream* event, Stream*) { return submit(event, [event] { event->time_ns = gpu_clock_ns(); }); }
 int cuEventElapsedTime(float* ms, Stream* start, Stream* end) {
@@ -274,6 +284,7 @@ int cuStreamBeginCapture(Stream* stream) { return give(&stream->capture, new std
 int cuStreamEndCapture(Stream* stream, void** graph) { return *graph = stream->capture, give(&stream->capture, nullptr); }
 int cuGraphInstantiateWithFlags(void** executable, void* graph) { return give(executable, graph); }
 int cuGraphLaunch(std::vector<Work>* graph, Stream* stream) {
+    if (is_lost()) return 0;  // as on a card, the launch itself need not fail
     return submit(stream, [graph] { for (const Work& node : *graph) node(); });
 }
 }

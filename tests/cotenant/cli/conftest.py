@@ -1,8 +1,11 @@
 import socket
+import sys
 from pathlib import Path
 
 import pytest
 
+from cotenant.gpu.compiler import compile_cubin
+from tests.hosts import HERE
 from tests.support import TINY
 
 
@@ -11,6 +14,14 @@ def port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+@pytest.fixture
+def program(tmp_path, lazy_driver):
+    cubin = tmp_path / "kernels.cubin"
+    cubin.write_bytes(compile_cubin(HERE / "kernels.cu", 90))
+    driver = ["env", f"LD_LIBRARY_PATH={lazy_driver}", f"FAKE_CUDA_LOG={tmp_path / 'command.log'}"]
+    return lambda name, *more: [*driver, sys.executable, HERE / "programs.py", name, cubin, *more]
 
 
 @pytest.fixture(scope="session")

@@ -10,19 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from cotenant.gpu.compiler import compile_cubin, compile_ptx
+from cotenant.gpu.compiler import compile_ptx
 from tests.hosts import HERE, until
 
 EITHER = (0, 1)  # the fake card may skip slots
 SERVER = Path(__file__).with_name("server.py")
-
-
-@pytest.fixture
-def program(tmp_path, lazy_driver):
-    cubin = tmp_path / "kernels.cubin"
-    cubin.write_bytes(compile_cubin(HERE / "kernels.cu", 90))
-    driver = ["env", f"LD_LIBRARY_PATH={lazy_driver}", f"FAKE_CUDA_LOG={tmp_path / 'command.log'}"]
-    return lambda name, *more: [*driver, sys.executable, HERE / "programs.py", name, cubin, *more]
 
 
 def python(script):
@@ -72,6 +64,7 @@ def test_an_interrupt_drains_the_command_before_it_is_signalled(fake_cli, tiny, 
     assert process.wait(120) in EITHER
     assert "Interrupted" in process.communicate()[0]
     assert was_drained(fake_cli)
+    assert "mps terminate_client" in (fake_cli.folder / "driver.log").read_text()
     assert "8" in {row["claimed_tier"] for row in fake_cli.slots("record")}
 
 
@@ -159,6 +152,13 @@ def test_a_radio_only_host_takes_no_command(fake_cli, tiny):
         (["run", "--load", "http://127.0.0.1:1"], "--load needs a command"),
         (["run", "--load", "127.0.0.1:8000", "--", "true"], "--load must be a server's address"),
         (["run", "--load", "http://127.0.0.1:x", "--", "true"], "--load must be a server's address"),
+        (["run", "--forever", "--seconds", "3"], "--forever cannot go with"),
+        (["run", "--sm-step", "4"], "--sm-step must be 2 or 8"),
+        (["run", "--cpu", "5000"], "--cpu 5000: this process may not run there"),
+        (["run", "--cpu", "-1"], "--cpu -1: this process may not run there"),
+        (["run", "--device", "first"], "--device must be a card's number or UUID"),
+        (["run", "--device", "99"], "--device 99: "),
+        (["run", "--allow-user", "no such user"], "no such user"),
         (["run", "--counts", "counts.json"], "--counts needs a command"),
         (["exec", "--counts", "counts.json", "--", "true"], "counts.json: No such file"),
         (["exec", "--write-counts", "no/counts.json", "--", "true"], "cannot write a file here"),

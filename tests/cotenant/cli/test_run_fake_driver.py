@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from cotenant.hbm_guard.holds import TABLE_DTYPE
-from tests.support import SPLIT_GNB, TINY
+from tests.support import SPLIT_GNB, TINY, children
 
 
 def log(cli):
@@ -29,11 +29,6 @@ def summary_of(done):
 
 def run(cli, *arguments):
     return summary_of(cli("run", *arguments, "--json", status=(0, 1)))
-
-
-def children(process):
-    pids = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
-    return {Path(f"/proc/{pid}/cmdline").read_text().split("\0")[3]: int(pid) for pid in pids}
 
 
 def test_a_first_run_calibrates_and_shares(fake_cli):
@@ -180,16 +175,6 @@ def test_a_signal_drains_both_processes_and_keeps_the_record(fake_cli, tiny, num
     assert log(fake_cli) == ["mps start", *["context drained"] * 3, "mps quit"]
 
 
-@pytest.mark.parametrize(("module", "name"), [("controller.radio", "the radio"), ("tenants.process", "the co-tenant")])
-def test_a_child_that_dies_ends_the_run_cleanly(fake_cli, tiny, module, name):
-    process = fake_cli.start("run", tiny, "--seconds", 200, "--out", "record")
-    fake_cli.wait_for_slots(process, "record", 200)
-    os.kill(children(process)[f"cotenant.{module}"], signal.SIGKILL)
-    assert f"{name} was killed by signal 9" in fake_cli.finish(process, 1).stderr
-    assert len(fake_cli.slots("record")) >= 200
-    assert log(fake_cli) == ["mps start", *["context drained"] * 2, "mps quit"]
-
-
 def test_children_drain_when_the_supervisor_dies(fake_cli, tiny):
     (fake_cli.folder / "mps").mkdir()
     (fake_cli.folder / "mps/control").touch()  # a running daemon, which is not ours to end
@@ -229,6 +214,14 @@ def test_what_is_missing_is_named(fake_cli, environment, status, message):
     assert not (fake_cli.folder / "record").exists()
     if (fake_cli.folder / "driver.log").exists():
         assert log(fake_cli)[-1] == "mps quit"
+
+
+def test_steps_of_two_sms_have_a_profile_of_their_own(fake_cli, tiny):
+    done = fake_cli("run", tiny, "--sm-step", 2, "--tier", 10, "--work-slots", 3, "--json", status=(0, 1))
+    assert "another --sm-step" in done.stderr
+    assert len(list(fake_cli.folder.glob("cache/profiles/*.json"))) == 2
+    last = fake_cli.slots(summary_of(done)["record"])[-1]
+    assert (last["tier"], last["claimed_tier"]) == ("10", "10")
 
 
 def test_a_tier_that_the_card_lacks_is_refused(fake_cli, tiny):

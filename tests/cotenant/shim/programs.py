@@ -30,7 +30,7 @@ class Card:
         call(cu.cuInit, 0)
         self.context = call(cu.cuDevicePrimaryCtxRetain, 0)
         call(cu.cuCtxSetCurrent, self.context)
-        module = call(cu.cuModuleLoadData, Path(cubin).read_bytes())
+        self.module = module = call(cu.cuModuleLoadData, Path(cubin).read_bytes())
         self.kernels = {
             name: call(cu.cuModuleGetFunction, module, name.encode()) for name in ("step", "mark_sms", "spin")
         }
@@ -281,6 +281,20 @@ def busy(card, ending):
     while ending == "never":
         card.launch("step", 0, cell, 7)
         threading.Event().wait(0.001)
+
+
+def gated_for_ever(card):
+    """On the fake card: with FAKE_CUDA_STUCK, its work ends only once its gates have been opened."""
+    busy(card, "go on")
+    if not os.environ.get("FAKE_CUDA_STUCK"):
+        call(cu.cuStreamSynchronize, 0)
+        sys.stdin.read()
+        return
+    table = ctypes.c_uint64.from_address(int(call(cu.cuModuleGetGlobal, card.module, b"cotenant_holds")[0]))
+    for is_open in (True, False):
+        if any(threading.Event().wait(0.001) or (table.value == 0) == is_open for _ in range(20_000)):
+            say("open" if is_open else "closed")
+        os.unsetenv("FAKE_CUDA_STUCK")
 
 
 if __name__ == "__main__":

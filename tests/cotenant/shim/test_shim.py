@@ -185,13 +185,29 @@ def test_a_program_is_drained_before_another_of_the_command_kills_it(fake_host, 
     assert (fake_host.folder / "driver.log").read_text().splitlines()[-2:] == ["lanes busy", "lanes idle"]
 
 
+def test_an_idle_program_ends_its_claim(fake_host):
+    fake_host.start("gated_for_ever")
+    fake_host.answer()
+    until(lambda: fake_host.claim() == (0, 0))
+    assert fake_host.service.pids
+
+
+def test_gates_are_opened_for_work_that_does_not_drain(fake_host):
+    fake_host.cubin.write_text(compile_ptx(HERE / "kernels.cu", 90))
+    fake_host.popen(fake_host.program("gated_for_ever"), {"FAKE_CUDA_STUCK": "1"})
+    fake_host.answer()
+    with fake_host.service.frozen():
+        assert fake_host.claim() == (0, 0)
+    assert fake_host.finish() == ["open", "closed"]
+
+
 def test_the_claim_of_a_killed_program_is_ended_and_no_other(fake_host):
     first = fake_host.start("busy", "never")
     fake_host.answer()
     second = fake_host.start("busy", "never")
     fake_host.answer()
     first.kill(), first.wait()
-    fake_host.files.clear_abandoned_claims()
+    assert list(fake_host.files.live_claims()) == [second.pid]
     claims = fake_host.claim(1), fake_host.claim(2)
     second.kill()
     assert claims == ((0, 0), (8, 0))

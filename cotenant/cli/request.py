@@ -1,0 +1,58 @@
+"""The options of ``cotenant run``, checked against each other."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from cotenant.cli import setup
+from cotenant.cli.options import Backend
+from cotenant.controller.cores import split_cores
+from cotenant.errors import InputError
+from cotenant.modes import Mode, Program
+from cotenant.tenants.guest import GuestOptions
+from cotenant.tenants.service import NO_COUNTS
+
+
+@dataclass(frozen=True, slots=True)
+class HostOptions:
+    is_forever: bool
+    sm_step: int
+    cpu: int | None
+    users: list[int]
+    metrics: str | None
+
+    def __post_init__(self) -> None:
+        setup.require_step(self.sm_step)
+        split_cores(self.cpu)
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """The options that do not shape the workload."""
+
+    mode: Mode
+    backend: Backend
+    cotenant: Program | None
+    span: setup.Span
+    tier: int | None
+    out: Path | None
+    interface: str | None
+    ring_depth: int
+    host: HostOptions
+    command: GuestOptions | None = None
+    wants_baseline: bool = False
+
+    def __post_init__(self) -> None:
+        setup.require_depth(self.ring_depth)
+        setup.require_range("--tier", self.tier, 1, 1024)
+        if self.host.is_forever and self.span != setup.Span(None, None, None):
+            raise InputError("--forever cannot go with --slots, --work-slots or --seconds")
+        if self.tier and not self.mode.is_partitioned:
+            raise InputError(f"--tier cannot go with --mode {self.mode}, which has no partition")
+        if self.command and self.command.count_files != NO_COUNTS and not self.mode.gate:
+            raise InputError(f"--counts and --write-counts cannot go with --mode {self.mode}, which has no gates")
+        if self.command and self.cotenant:
+            raise InputError("--cotenant cannot go with a command, which is the co-tenant")
+        if self.command and self.mode == Mode.RADIO_ONLY:
+            raise InputError("a command cannot go with --mode radio-only, which has no co-tenant")
+        if self.command and self.backend == Backend.CPU:
+            raise InputError("a command cannot go with --backend cpu, which shares no GPU")

@@ -1,0 +1,146 @@
+"""Leave a host running while co-tenants come and go: ``python -m experiments.endurance OUT.json [--vllm MODEL]``.
+
+It uses the command line alone, and needs nvcc and CuPy. Of the programs, every second one is stopped by a signal.
+"""
+
+import argparse
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from dataclasses import dataclass
+from itertools import count, cycle, pairwise
+from pathlib import Path
+from typing import Any
+
+from cotenant.cli.setup import require_gpu
+from cotenant.controller.door import ask_status
+from cotenant.errors import UnavailableError
+from cotenant.storage import cache_dir
+from experiments import llamas
+from experiments.programs.__main__ import PARTS, command_of
+
+Figures = dict[str, Any]
+
+JOIN_EVERY_S, STAY_S = 20.0, 30.0  # so one or two are there at a time, besides vLLM
+_LAST_LEAVES_BEFORE_S = 5.0
+_VLLM_LOAD_S = 120
+_COTENANT = [sys.executable, "-m", "cotenant"]
+
+
+@dataclass(slots=True)
+class _Stay:
+    name: str
+    joined_s: float
+    process: subprocess.Popen[bytes]
+    stop_at_s: float | None
+
+    def figures(self) -> Figures:
+        told = json.loads(self.process.communicate()[0] or "{}")
+        own = {key: told.get("cotenant", {}).get(key) for key in ("seconds", "stopped", "exit_status", "tokens")}
+        return {"program": self.name, "joined_s": round(self.joined_s), **own, "failures": told.get("failures")}
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def _resident_mib(host: int) -> dict[str, float]:
+    def of(pid: int | str) -> float:
+        return round(int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / 2**20, 1)
+
+    children = Path(f"/proc/{host}/task/{host}/children").read_text().split()
+    return {"supervisor": of(host), "radio": sum(map(of, children))}
+
+
+def _status() -> Figures | None:
+    try:
+        return ask_status(None)
+    except UnavailableError:
+        return None
+
+
+def _attend(
+    host: subprocess.Popen[bytes],
+    port: int,
+    seconds: float,
+    programs: dict[str, list[str]],
+    extra: list[str],
+    log: Path,
+) -> Figures:
+    """Once a second, scrape the metrics and read the status, as an operator's tools would."""
+    stays: list[_Stay] = []
+    samples: list[Figures] = []
+    names, start_s = cycle(programs), time.monotonic()
+
+    def join(name: str, arguments: list[str], stop_after_s: float | None) -> None:
+        now_s = time.monotonic() - start_s
+        with log.open("a") as output:
+            process = subprocess.Popen(
+                [*_COTENANT, "exec", "--json", *arguments], stdout=subprocess.PIPE, stderr=output
+            )
+        stays.append(_Stay(name, now_s, process, stop_after_s and now_s + stop_after_s))
+
+    if extra:
+        join("vllm", extra, None)
+    for second in count():
+        time.sleep(max(0, start_s + second - time.monotonic()))
+        if host.poll() is not None or second > seconds - 1 or not (status := _status()):
+            break
+        with urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics", timeout=10) as answer:
+            answer.read()
+        figures = {key: status[key] for key in ("slots", "misses")} | {"cotenants": len(status["cotenants"])}
+        samples.append({"second": second, **figures, "resident_mib": _resident_mib(host.pid)})
+        if not second % JOIN_EVERY_S and second + STAY_S + _LAST_LEAVES_BEFORE_S < seconds:
+            name, is_stopped = next(names), second // JOIN_EVERY_S % 2
+            join(name, ["--", *programs[name], str(seconds if is_stopped else STAY_S)], STAY_S if is_stopped else None)
+        for stay in stays:
+            if stay.stop_at_s and second >= stay.stop_at_s:
+                stay.process.terminate()
+                stay.stop_at_s = None
+    changes = [now for before, now in pairwise(samples) if now["misses"] != before["misses"]]
+    return {
+        "stays": [stay.figures() for stay in stays],
+        "most_at_once": max(each["cotenants"] for each in samples),
+        "samples": samples[::20] + samples[-1:],
+        "misses_by_second": {each["second"]: each["misses"] for each in changes},
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--scenario", default="typical")
+    parser.add_argument("--slots", type=int, default=1_000_000)
+    parser.add_argument("--vllm", choices=llamas.SHAPES, help="also serve this model, under load")
+    arguments, gpu, port, extra = parser.parse_args(), require_gpu("this experiment"), _free_port(), []
+    if arguments.vllm:
+        os.environ.update(llamas.ENVIRONMENT)
+        extra = ["--load", f"http://127.0.0.1:{(served := _free_port())}", "--load-seconds", str(_VLLM_LOAD_S), "--"]
+        extra += [*llamas.serve_command(cache_dir("models"), arguments.vllm, served), "--gpu-memory-utilization", "0.5"]
+    with tempfile.TemporaryDirectory() as name:
+        programs, record = {part: command_of(part, Path(name), gpu.arch) for part in PARTS}, Path(name, "record")
+        options = ["--cotenant", "none", "--slots", str(arguments.slots), "--metrics", str(port), "--out", str(record)]
+        with subprocess.Popen([*_COTENANT, "run", arguments.scenario, *options], stdout=sys.stderr) as host:
+            try:
+                while host.poll() is None and not (_status() or {}).get("slots"):
+                    time.sleep(0.1)
+                seconds = arguments.slots * json.loads((record / "run.json").read_text())["settings"]["slot_us"] / 1e6
+                results = _attend(host, port, seconds, programs, extra, arguments.out.with_suffix(".log"))
+            except BaseException:
+                host.terminate()
+                raise
+        results["summary"] = json.loads((record / "run.json").read_text())["summary"] | {"record": None}
+        results["record_mib"] = round(sum(path.stat().st_size for path in record.iterdir()) / 2**20, 1)
+    head = {"format": "cotenant-endurance", "version": 1, "gpu": gpu.name, "cuda_version": gpu.cuda_version}
+    arguments.out.write_text(json.dumps(head | results, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()
