@@ -1,6 +1,26 @@
 """Share one GPU between a job with a slot deadline and a best-effort co-tenant.
 
-The command line, the file formats and `cotenant.engine` are the public interface. All else is internal.
+The command line, the file formats, ``cotenant.h``, `cotenant.engine` and the names in ``__all__`` are the public
+interface. `docs/own-l1.md` describes those names. All else is internal.
 """
 
-__all__: list[str] = []
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from cotenant.api.host import Host, Scenario
+    from cotenant.api.results import Percentiles, Results
+    from cotenant.api.workload import Slot, Workload
+    from cotenant.errors import CotenantError
+
+__all__ = ["CotenantError", "Host", "Percentiles", "Results", "Scenario", "Slot", "Workload"]
+
+_MODULES = ("errors", "api.workload", "api.results", "api.host")
+
+
+def __getattr__(name: str) -> object:
+    """Import on first use, and no more than the name needs: only the last of the modules loads CUDA."""
+    for module in _MODULES if name in __all__ else ():
+        if found := getattr(import_module(f"{__name__}.{module}"), name, None):
+            return found
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -21,6 +21,9 @@ FLAGS_SYMBOL = "cotenant_flags"
 SLOT_DTYPE = np.dtype({"names": ["results", "holds"], "formats": ["<u8", "<u8"], "offsets": [0, 8], "itemsize": 48})
 """``Slot`` of `slot.cuh`, as far as Python fills it in. The descriptor follows it."""
 
+MAX_OWN_KINDS, MAX_COUNT, SLOT_RANGE_US = 16, 1_000_000, (100, 100_000)
+"""The limits of a user's own job, in Python or in C."""
+
 
 @dataclass(frozen=True, slots=True)
 class Kind:
@@ -82,8 +85,8 @@ class SlotWork:
         return any(self.counts)
 
 
-class Workload(ABC):
-    """A job that does a varying amount of work in each slot, on one fixed graph.
+class Demand:
+    """All that the sizer knows of a job.
 
     Attributes
     ----------
@@ -93,6 +96,26 @@ class Workload(ABC):
     notice_slots : int or None
         How far ahead all work is known. With None, only the lookahead is: any slot may then be
         the worst one, and the scheduler keeps enough SMs for it.
+    """
+
+    slot_us: float
+    kinds: tuple[Kind, ...]
+    notice_slots: int | None
+
+    @property
+    def worst_counts(self) -> tuple[int, ...]:
+        return tuple(kind.max_count for kind in self.kinds)
+
+    def usual_counts(self) -> Counter[tuple[int, ...]]:
+        """Return how often slots of each size occur, idle ones too, as far as configuration tells."""
+        return Counter([self.worst_counts])
+
+
+class Workload(Demand, ABC):
+    """A job that does a varying amount of work in each slot, on one fixed graph.
+
+    Attributes
+    ----------
     descriptor_words, result_bytes : int
         The most that one slot needs.
     sources : tuple of Path
@@ -102,9 +125,6 @@ class Workload(ABC):
         They are then compiled with ``SIGNALS``, and this address goes into their `FLAGS_SYMBOL`.
     """
 
-    slot_us: float
-    kinds: tuple[Kind, ...]
-    notice_slots: int | None
     descriptor_words: int
     result_bytes: int
     sources: tuple[Path, ...]
@@ -120,14 +140,6 @@ class Workload(ABC):
 
     def uniform(self, kind: int, count: int) -> Iterator[SlotWork]:
         return self.mixed(of_one_kind(kind, count, len(self.kinds)))
-
-    @property
-    def worst_counts(self) -> tuple[int, ...]:
-        return tuple(kind.max_count for kind in self.kinds)
-
-    def usual_counts(self) -> Counter[tuple[int, ...]]:
-        """Return how often slots of each size occur, idle ones too, as far as configuration tells."""
-        return Counter([self.worst_counts])
 
     @abstractmethod
     def load(self, gpu: Gpu) -> None:
@@ -147,7 +159,7 @@ class Workload(ABC):
         self.enqueue(stream, bracket.slot)
         bracket.end(stream)
 
-    def tune(self, gpu_time_us: Callable[[Iterator[SlotWork], int], float]) -> None:  # noqa: B027
+    def tune(self, gpu_time_us: Callable[[Iterator[SlotWork], int], float]) -> None:
         """Adjust the work, given its median GPU time alone on a number of SMs. Optional."""
 
     @abstractmethod
@@ -161,14 +173,14 @@ class Workload(ABC):
         Large results are checked by several threads at once.
         """
 
-    def aside(self, work: SlotWork) -> None:  # noqa: B027
+    def aside(self, work: SlotWork) -> None:
         """Start what a slot that has passed does off the GPU, without waiting for it. Optional."""
 
     def drain(self, *, is_last: bool) -> Counter[str]:
         """Return the counts of what has ended outside the slots' own checks. The last call waits for all of it."""
         return Counter()
 
-    def close(self) -> None:  # noqa: B027
+    def close(self) -> None:
         """Stop what `load` started on the host."""
 
     def failures(self, tally: Mapping[str, int]) -> list[str]:

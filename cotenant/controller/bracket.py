@@ -1,6 +1,6 @@
 """How a slot gets to the GPU, and word of its end back. `bracket.cuh` is the device's side."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from cotenant.gpu.device import Kernel, Stream
 
 SOURCE = Path(__file__).with_name("bracket.cu")
+STAMP_BYTES = 32
 
 _DTYPE = np.dtype([(name, "<u8") for name in ("mailbox", "stamps", "unaware", "num_vectors")])
 NO_BRACKET: np.void = np.zeros(1, _DTYPE)[0]
@@ -37,3 +38,7 @@ class Bracket:
 
     def end(self, stream: Stream) -> None:
         stream.launch(self.end_kernel, 1, self.slot, self.argument(begins=False, ends=True))
+
+    def end_hold(self, stream: Stream, scratch: int) -> None:
+        """Release the slot's hold between two kernels that know nothing of it. ``scratch`` takes `STAMP_BYTES`."""
+        replace(self, stamps=scratch).end(stream)

@@ -1,0 +1,148 @@
+"""Runs a scenario on the GPU, from Python."""
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Self
+
+from cotenant.api import adapter
+from cotenant.api.results import Percentiles, Results
+from cotenant.api.workload import Workload
+from cotenant.cli import setup
+from cotenant.controller.door import Door
+from cotenant.controller.policy import Policy
+from cotenant.controller.run import Baseline, measure_baseline, run_command, run_timed
+from cotenant.controller.slots import Length
+from cotenant.controller.supervisor import Outcome, Supervisor
+from cotenant.errors import CotenantError, InputError
+from cotenant.modes import Mode, Program
+from cotenant.report.statistics import Statistics
+from cotenant.scenarios.scenario import DEADLINE_RANGE_US, DEFAULT_DEADLINE_US
+from cotenant.tenants.command import check_program
+from cotenant.tenants.guest import GuestOptions
+
+_MODES = [mode for mode in Mode if mode in (Mode.FULL, Mode.PARTITION, Mode.UNPROTECTED)]
+_PROGRAMS = [program for program in Program if program != Program.NONE]
+
+
+@dataclass(frozen=True, slots=True)
+class Scenario:
+    """The job that has a deadline.
+
+    Attributes
+    ----------
+    workload : subclass of Workload, str or path
+        Your own; or, for the built-in radio, what ``cotenant run`` takes: a shipped name, a file or a gNB config.
+    arguments : mapping
+        Keywords for your class, with JSON values.
+    deadline_us : float or None
+        By default the file's, or else 500.
+    """
+
+    workload: type[Workload] | str | os.PathLike[str]
+    _: KW_ONLY
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    deadline_us: float | None = None
+
+
+def _results(statistics: Statistics, outcome: Outcome) -> Results:
+    figures, cotenant = statistics.figures(), outcome.cotenant or {}
+    late = [] if statistics.holds_deadline else [f"p99.9 is past the deadline of {statistics.deadline_us:g} µs"]
+    return Results(
+        **{key: figures[key] for key in ("slots", "work_slots", "misses", "held", "wrong")},
+        latency_us=Percentiles(**figures["latency_us"]),
+        gpu_time_us=Percentiles(**figures["gpu_time_us"]),
+        tiers=dict(sorted(statistics.tiers.items())),
+        throughput=cotenant.get("throughput"),
+        unit=cotenant.get("unit"),
+        retained=cotenant.get("retained"),
+        failures=(*outcome.failures, *late),
+    )
+
+
+class Host:
+    """Prepares a scenario on the first visible card, and calibrates what its profile lacks. Close it, or use ``with``.
+
+    Every error is a `CotenantError`. Bad input is also a `ValueError`, and a missing GPU a `RuntimeError`.
+    """
+
+    def __init__(self, scenario: Scenario) -> None:
+        adapter.refuse_nesting()
+        low, high = DEADLINE_RANGE_US
+        if scenario.deadline_us is not None and not low <= scenario.deadline_us <= high:
+            raise InputError(f"deadline_us must be from {low:,} to {high:,}, got {scenario.deadline_us}")
+        self._deadline_us, self._terms = scenario.deadline_us or DEFAULT_DEADLINE_US, dict[str, Any]()
+        self._options: dict[str, dict[str, Any]] = {}
+        if isinstance(scenario.workload, str | os.PathLike):
+            if scenario.arguments:
+                raise InputError(f"{scenario.workload}: only a Workload of your own takes arguments")
+            job = setup.read_job(os.fspath(scenario.workload), deadline_us=scenario.deadline_us)
+            workload, read = job.workload, job.scenario
+            self._deadline_us, self._options = read.deadline_us, {read.cotenant: read.cotenant_options}
+            self._terms = {"lookahead_slots": read.lookahead_slots, "always_hold": read.always_hold}
+        else:
+            workload = adapter.spec(scenario.workload, scenario.arguments)
+        self._baselines: dict[str, Baseline] = {}
+        with ExitStack() as stack:
+            self._supervisor = stack.enter_context(Supervisor(setup.require_gpu("a host"), workload))
+            self._model = setup.prepare_for(self._supervisor, Mode.FULL, self._deadline_us)
+            self._owned: ExitStack | None = stack.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Drain the GPU, and end the processes."""
+        if owned := self._owned:
+            self._owned = None
+            owned.close()
+
+    def run(
+        self, cotenant: str | Sequence[str] | None = None, *, slots: int | None = None, mode: str = "full"
+    ) -> Results:
+        """Run the schedule from its first slot. ``cotenant exec`` can join meanwhile.
+
+        An exception during the run, `KeyboardInterrupt` too, closes the host.
+
+        Parameters
+        ----------
+        cotenant : str, sequence of str or None
+            ``"engine"``, ``"flooder"`` or ``"fma"``; or a command's words.
+        slots : int or None
+            With None, it lasts until the schedule or the command ends.
+        mode : str
+            ``"full"``, or for comparison ``"partition"`` or ``"unprotected"``.
+        """
+        if not self._owned:
+            raise CotenantError("this host is closed")
+        if mode not in _MODES:
+            raise InputError(f"mode must be one of {', '.join(_MODES)}, got {mode!r}")
+        if slots is not None and not (isinstance(slots, int) and slots > 0):
+            raise InputError(f"slots must be a whole number above 0, got {slots!r}")
+        if isinstance(cotenant, str) and cotenant not in _PROGRAMS:
+            raise InputError(f"cotenant must be one of {', '.join(_PROGRAMS)}, or a list of words, got {cotenant!r}")
+        if not isinstance(cotenant, str | None):
+            check_program(cotenant := list(map(os.fspath, cotenant)))
+        statistics = Statistics(self._deadline_us)
+        try:
+            policy = Policy(Mode(mode), self._deadline_us, **self._terms)
+            return _results(statistics, self._share(policy, Length(slots), cotenant, statistics))
+        except BaseException:
+            self.close()
+            raise
+
+    def _share(self, policy: Policy, length: Length, cotenant: Sequence[str] | None, totals: Statistics) -> Outcome:
+        supervisor, model, baseline = self._supervisor, self._model, None
+        if isinstance(cotenant, str):
+            if cotenant not in self._baselines:
+                self._baselines[cotenant] = measure_baseline(supervisor, cotenant, self._options.get(cotenant, {}))
+            baseline = self._baselines[cotenant]
+        admission = supervisor.admission(policy, model)
+        with closing(Door(admission)):
+            if cotenant and not baseline:
+                return run_command(supervisor, policy, model, length, GuestOptions(cotenant), admission, totals.add)
+            return run_timed(supervisor, policy, model, length, baseline, totals.add)
