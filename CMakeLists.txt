@@ -33,3 +33,14 @@ target_link_libraries(shim PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
 target_link_options(shim PRIVATE -static-libstdc++ -static-libgcc
                     -Wl,--version-script=${PROJECT_SOURCE_DIR}/cotenant/shim/exports.map)
 install(TARGETS shim LIBRARY DESTINATION cotenant)
+
+# The library of cotenant.h goes into other people's programs too.
+file(GLOB sources cotenant/l1/native/*.cpp)
+add_library(cotenant SHARED ${sources})
+target_include_directories(cotenant PRIVATE ${PROJECT_SOURCE_DIR} cotenant/l1/include)
+target_include_directories(cotenant SYSTEM PRIVATE ${CUDA_HEADERS})
+target_compile_options(cotenant PRIVATE -Wall -Wextra -O2)
+target_link_libraries(cotenant PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
+target_link_options(cotenant PRIVATE -static-libstdc++ -static-libgcc
+                    -Wl,--version-script=${PROJECT_SOURCE_DIR}/cotenant/l1/native/exports.map)
+install(TARGETS cotenant LIBRARY DESTINATION cotenant)

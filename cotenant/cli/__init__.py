@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from cotenant.cli import calibrate, doctor, emulate, execute, guard, inspect, plan, replay, run, status, verify
+from cotenant.cli import calibrate, doctor, emulate, execute, guard, inspect, plan, replay, run, serve, status, verify
 from cotenant.errors import CotenantError
 
 __all__: list[str] = []
@@ -17,6 +17,7 @@ _app = typer.Typer(
     rich_markup_mode=None,
 )
 _app.command()(run.run)
+_app.command()(serve.serve)
 _app.command("exec", context_settings={"allow_interspersed_args": False})(execute.execute)
 _app.command()(status.status)
 _app.command()(doctor.doctor)
@@ -32,7 +33,7 @@ _app.command()(verify.verify)
 def main() -> None:
     arguments, command = sys.argv[1:], None
     # The parser would take the command's first word for the scenario.
-    if arguments[:1] == ["run"] and "--" in arguments:
+    if arguments[:1] in (["run"], ["serve"]) and "--" in arguments:
         arguments, command = arguments[: arguments.index("--")], arguments[arguments.index("--") + 1 :]
     try:
         _app(arguments, prog_name="cotenant", obj=command)

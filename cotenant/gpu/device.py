@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from cotenant.gpu.driver import CudaError, call, cu, find_gpu
+from cotenant.gpu.driver import CudaError, GpuInfo, call, cu, find_gpu
 
 WAIT_TIMEOUT_S = 30.0
 
@@ -137,13 +137,27 @@ class Stream:
             call(cu.cuCtxSetCurrent, self.gpu.context)
 
 
-class Gpu:
+class Owner:
+    """Owns what is opened on a card with no context, such as a sensor."""
+
+    def __init__(self, info: GpuInfo) -> None:
+        self.info, self._owned = info, ExitStack()
+
+    def own(self, handle: Any, release: Any, *more: Any) -> Any:
+        """Call ``release(handle, *more)`` on `close`, and return ``handle``."""
+        self._owned.callback(release, handle, *more)
+        return handle
+
+    def close(self) -> None:
+        self._owned.close()
+
+
+class Gpu(Owner):
     """The primary context, current in the creating thread. It owns all that is made through it."""
 
     def __init__(self) -> None:
-        self.info = find_gpu()
+        super().__init__(find_gpu())
         self.device = call(cu.cuDeviceGet, 0)
-        self._owned = ExitStack()
         self._streams: list[Stream] = []
         self.context = call(cu.cuDevicePrimaryCtxRetain, self.device)
         self.own(self.device, cu.cuDevicePrimaryCtxRelease)
@@ -161,11 +175,6 @@ class Gpu:
         with self._owned:
             while self._streams:
                 self._streams.pop().wait()
-
-    def own(self, handle: Any, release: Any, *more: Any) -> Any:
-        """Call ``release(handle, *more)`` on `close`, and return ``handle``."""
-        self._owned.callback(release, handle, *more)
-        return handle
 
     @contextmanager
     def scope(self) -> Iterator[None]:

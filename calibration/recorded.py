@@ -1,0 +1,131 @@
+"""Calibrate an L1 that runs its own slots: put them on every tier and under each condition, and fit what was recorded.
+
+Nobody chooses these slots' work, so they mix kinds. Each kind's sample is a slot's time less the others' share of it.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+
+import numpy as np
+
+from calibration.calibrate import refit
+from calibration.profile import Profile
+from calibration.samples import KindSweep, Sample, Samples
+from cotenant.controller.slots import DONE, IDLE, Records
+from cotenant.errors import CotenantError
+from cotenant.l1.link import Entries
+from cotenant.sizer.model import Curve, LatencyModel, Terms, Times
+from cotenant.workload import Demand, Kind
+
+Recorder = Callable[[int, bool], Entries]
+"""Takes a tier and a hold, and returns a run of slots that had both. Those with work were done."""
+
+_MOST_BUSY = 0.9  # of the time; beyond it slots queue, and their holds come at the wrong time
+_HIGH = 0.9
+_LEAST_US = 0.5
+_NEVER_US = 1e9
+
+
+def sweep(
+    record: Recorder,
+    flooded: Callable[[], AbstractContextManager[object]],
+    tiers: Sequence[int],
+    slot_us: float,
+    deadline_us: float,
+) -> dict[str, Entries]:
+    """Go down the tiers under each condition, until the slots are too slow for a smaller one to be of use."""
+    recorded: dict[str, list[Entries]] = defaultdict(list)
+
+    def descend(*conditions: str) -> None:
+        left = list(conditions)
+        for tier, smaller in zip(tiers[::-1], [*tiers[-2::-1], 1], strict=True):
+            for name in list(left):
+                entries = record(tier, name == "held")
+                recorded[name].append(ran := entries[entries["record"]["status"] != IDLE])
+                gpu_us = ran["record"]["gpu_us"]
+                busy = gpu_us.sum() * tier / smaller / (len(entries) * slot_us)
+                if np.quantile(gpu_us, _HIGH) > deadline_us or busy > _MOST_BUSY:
+                    left.remove(name)
+
+    descend("alone")
+    with flooded():
+        descend("held", "contended")
+    return {name: np.concatenate(each) for name, each in recorded.items()}
+
+
+def _others_us(counts: Times, records: Records, field: str) -> Times:
+    """Return, by slot and kind, what the other kinds took. What no kind accounts for stays with each."""
+    from sklearn.linear_model import LinearRegression  # slow to import
+
+    terms = np.stack([counts > 0, counts / records["tier"][:, None], counts], axis=2)
+    design, times_us = np.c_[terms.reshape(len(counts), -1), np.ones(len(counts))], records[field]
+    model = LinearRegression(fit_intercept=False, positive=True)
+    weights = 1 / np.maximum(times_us, _LEAST_US) ** 2  # so that a stalled slot counts for little
+    own_us = (terms * model.fit(design, times_us, weights).coef_[:-1].reshape(-1, 3)).sum(axis=2)
+    return np.asarray(own_us.sum(axis=1, keepdims=True) - own_us)
+
+
+def _samples(entries: Entries, num_kinds: int) -> list[list[Sample]]:
+    """Return each kind's samples of one condition."""
+    records, counts = entries["record"].copy(), entries["counts"][:, :num_kinds].astype(np.float64)
+    records["status"], records["latency_us"] = DONE, entries["own_us"]
+    others_us = {field: _others_us(counts, records, field) for field in ("gpu_us", "critical_us")}
+    others_us["latency_us"] = others_us["gpu_us"]
+    samples = []
+    for kind in range(num_kinds):
+        own = records.copy()
+        for field, times_us in others_us.items():
+            own[field] = np.maximum(own[field] - times_us[:, kind], _LEAST_US)
+        points, places = np.unique(np.c_[counts[:, kind], own["tier"]].astype(int), axis=0, return_inverse=True)
+        samples.append([Sample((n,), tier, own[places == at]) for at, (n, tier) in enumerate(points.tolist())])
+    return samples
+
+
+def _as_recorded(kind: Kind, conditions: Mapping[str, list[Sample]]) -> Kind:
+    for name, samples in conditions.items():
+        counts = {each.counts[0] for each in samples} - {0}
+        if len(counts) < 2 and kind.max_count not in counts:
+            seen = f"always {counts.pop()}" if counts else "never any"
+            raise CotenantError(
+                f"the {name} slots had {seen} of `{kind.key}`, which says nothing of {kind.max_count}; vary the load"
+            )
+    return replace(kind, max_count=min(max(each.counts[0] for each in own) for own in conditions.values()))
+
+
+def fit(profile: Profile, kinds: Sequence[Kind], recorded: Mapping[str, Entries], deadline_us: float) -> None:
+    """Save the samples, and the profile that they give."""
+    by_condition = {name: _samples(entries, len(kinds)) for name, entries in recorded.items()}
+    samples = Samples(*profile.identity)
+    for number, kind in enumerate(kinds):
+        own = {name: each[number] for name, each in by_condition.items()}
+        samples.kinds[kind.key] = KindSweep(_as_recorded(kind, own), len(kinds), deadline_us, "recorded", own)
+    samples.save()
+    profile.kinds = {}
+    refit(profile, samples, list(samples.kinds))
+
+
+def _fenced(terms: Terms) -> Terms:
+    def below(values: Sequence[float]) -> list[float]:
+        return [values[0], *values]
+
+    return replace(
+        terms,
+        knots=[terms.knots[0] - 1, *terms.knots],
+        empty_us=[_NEVER_US, *terms.empty_us],
+        setup_us=below(terms.setup_us),
+        parallel_sm_us=below(terms.parallel_sm_us),
+    )
+
+
+def model(profile: Profile, demand: Demand, deadline_us: float) -> LatencyModel | None:
+    """Return None if the profile lacks a kind. A tier below those that were recorded is never predicted to do."""
+    if {kind.key for kind in demand.kinds} != set(profile.kinds):
+        return None
+    whole = profile.model(demand.kinds, deadline_us)
+
+    def fenced(curve: Curve) -> Curve:
+        return replace(curve, terms=[_fenced(each) for each in curve.terms])
+
+    return replace(whole, contended=fenced(whole.contended), held=fenced(whole.held))

@@ -1,0 +1,83 @@
+"""``cotenant serve``."""
+
+import json
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cotenant.cli import guests
+from cotenant.cli.options import CpuOption, DeviceOption, JsonOption, MetricsOption, TierOption, UsersOption
+from cotenant.modes import Mode, Program
+
+
+class ServedMode(StrEnum):
+    """The other modes need flags in the radio's kernels."""
+
+    UNPROTECTED = Mode.UNPROTECTED.value
+    PARTITION = Mode.PARTITION.value
+    FULL = Mode.FULL.value
+
+
+def serve(
+    context: typer.Context,
+    build_flags: Annotated[bool, typer.Option("--build-flags", help="Only print what builds with cotenant.h.")] = False,
+    calibrate: Annotated[
+        bool, typer.Option("--calibrate", help="First fit the L1's profile from its slots, some of which will be late.")
+    ] = False,
+    repeats: Annotated[int | None, typer.Option(help="Slots at each point of --calibrate. [default: 200]")] = None,
+    config: Annotated[Path | None, typer.Option(metavar="FILE", help="The config of an unmodified gNB.")] = None,
+    reserve_sms: Annotated[int | None, typer.Option(help="With --config, the SMs that co-tenants keep off.")] = None,
+    phase_us: Annotated[
+        float | None, typer.Option(help="With --config, how long after the system clock's second a frame starts.")
+    ] = None,
+    slot_us: Annotated[float | None, typer.Option(help="The L1's slot. [default: 500]")] = None,
+    deadline_us: Annotated[float, typer.Option(help="How long after its release a slot must be done.")] = 500,
+    mode: Annotated[ServedMode, typer.Option(help="How the GPU is shared.")] = ServedMode.FULL,
+    tier: TierOption = None,
+    cotenant: Annotated[Program, typer.Option(help="A built-in co-tenant.")] = Program.NONE,
+    seconds: Annotated[float | None, typer.Option(help="Stop after sharing for this long.")] = None,
+    once: Annotated[bool, typer.Option("--once", help="Stop when the L1 leaves.")] = False,
+    out: Annotated[Path | None, typer.Option(help="The folder for the run record. [default: runs/<time>]")] = None,
+    device: DeviceOption = None,
+    cpu: CpuOption = None,
+    users: UsersOption = None,
+    metrics: MetricsOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Host an L1 that is a program of its own: one that calls cotenant.h, or an unmodified gNB.
+
+    Co-tenants join with `cotenant exec`. A command after -- is one too.
+    """
+    if build_flags:
+        from cotenant.l1 import library
+
+        return print(library.build_flags())
+    from cotenant.cli import serving, setup
+    from cotenant.l1.summary import render
+
+    request = serving.Request(
+        mode=Mode(mode),
+        deadline_us=deadline_us,
+        program=cotenant,
+        command=guests.read_options(context.obj, None, None, None, None, None, is_quiet=as_json),
+        seconds=seconds,
+        out=out,
+        cpu=cpu,
+        users=setup.read_users(users),
+        metrics=metrics,
+    )
+    served = serving.read_served(
+        request,
+        config,
+        serving.GnbOptions(reserve_sms, phase_us),
+        serving.L1Options(calibrate, repeats, slot_us, tier, once),
+    )
+    setup.select_device(device)
+    summary = serving.execute(request, served)
+    if as_json:
+        print(json.dumps(summary))
+    else:
+        setup.console().print(render(summary))
+    raise typer.Exit(1 if summary["failures"] else 0)

@@ -1,0 +1,90 @@
+"""Measure an L1 of its own beside the flooder: ``python -m experiments.l1 OUT.json [PART...]``.
+
+It builds `examples/l1.cpp`, and serves it as a user would. ``full`` first calibrates it from its slots.
+"""
+
+import argparse
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from cotenant.cli import setup
+from cotenant.controller.cores import split_cores
+from cotenant.l1.library import build_flags
+from experiments.parts import parse
+
+Figures = dict[str, Any]
+
+SOURCE = Path(__file__).parents[1] / "examples/l1.cpp"
+PARTS = ("full", "unprotected")
+
+_WORK_SHARE = 16 / 17
+_SPARE = 1.01
+_SIDE_WORK_SLOTS = 2_000
+_EXIT_TIMEOUT_S = 60
+
+
+def _stop(process: subprocess.Popen[str]) -> None:
+    if process.poll() is None:
+        process.send_signal(signal.SIGINT)  # both drain the GPU
+        process.communicate(timeout=_EXIT_TIMEOUT_S)
+
+
+def served(l1: list[str], options: list[str], folder: Path) -> Figures:
+    """Run the host until its time is up, and the L1 until the host ends."""
+    command = [sys.executable, "-m", "cotenant", "serve", "--cotenant", "flooder", "--json", "--once", *options]
+    host = subprocess.Popen([*command, "--out", str(folder)], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    radio, said = None, ""
+    try:
+        for line in host.stderr or ():
+            print(line, end="", file=sys.stderr, flush=True)
+            if line.startswith("Waiting for an L1"):
+                radio = subprocess.Popen(l1, stdout=subprocess.PIPE, text=True)
+                if not (radio.stdout and radio.stdout.readline()):
+                    sys.exit("the L1 did not start")
+                if (core := split_cores()[0]) is not None:  # only now, so that the driver's threads stay elsewhere
+                    os.sched_setaffinity(radio.pid, {core})
+        summary = host.communicate()[0]
+        said = radio.communicate(timeout=_EXIT_TIMEOUT_S)[0] if radio else ""
+    finally:
+        for process in filter(None, (radio, host)):
+            _stop(process)
+    if not (summary and said):
+        sys.exit(f"the host ended with status {host.returncode}, and the L1 with {radio and radio.returncode}")
+    figures: Figures = json.loads(summary)
+    return {key: value for key, value in figures.items() if key != "record"} | {"wrong": int(said.split()[-2])}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--work-slots", type=int, default=50_000)
+    parser.add_argument("--cell-kib", type=int, default=8192)
+    parser.add_argument("--slot-us", type=int, default=500, help="which is the deadline too")
+    parser.add_argument("--repeats", type=int, default=200, help="slots at each point of the calibration")
+    parser.add_argument("--records", type=Path, help="a folder in which to keep the runs' records")
+    arguments = parse(parser, PARTS)
+    gpu, slot_us = setup.require_gpu("this experiment"), arguments.slot_us
+    results: Figures = {"format": "cotenant-l1", "version": 1, "gpu": gpu.name, "cuda_version": gpu.cuda_version}
+    results["cell_kib"] = arguments.cell_kib
+    with tempfile.TemporaryDirectory() as folder:
+        l1 = [f"{folder}/l1", "0", str(arguments.cell_kib), str(slot_us)]
+        subprocess.run(["c++", "-O2", str(SOURCE), *shlex.split(build_flags()), "-ldl", "-o", l1[0]], check=True)
+        for name in arguments.parts:
+            work_slots = arguments.work_slots if name == "full" else min(arguments.work_slots, _SIDE_WORK_SLOTS)
+            seconds = _SPARE * work_slots / _WORK_SHARE * slot_us / 1e6
+            options = f"--mode {name} --slot-us {slot_us} --deadline-us {slot_us} --seconds {seconds}".split()
+            options += ["--calibrate", "--repeats", str(arguments.repeats)] if name == "full" else []
+            results[name] = served(l1, options, (arguments.records or Path(folder)) / name)
+            arguments.out.write_text(json.dumps(results, indent=1) + "\n")
+            print(name, json.dumps(results[name]), flush=True)
+
+
+if __name__ == "__main__":
+    main()
