@@ -33,7 +33,7 @@ class MarkSms(Workload):
     def slots(self):
         return repeat(SlotWork((1,), np.ones(1, np.uint32)))
 
-    def uniform(self, kind, count):
+    def mixed(self, counts):
         return self.slots()
 
     def load(self, gpu):
