@@ -76,7 +76,7 @@ def check_jitter(core: int | None, slot_us: float, deadline_us: float) -> Findin
 
 def check_real_time() -> Finding:
     """It asks as the slot loop does, but on a core that no running loop has."""
-    if _on_a_thread(lambda: cores.take_core(min(os.sched_getaffinity(0))))["real_time"]:
+    if _on_a_thread(lambda: cores.take_core(min(os.sched_getaffinity(0)))):
         return Finding("real_time", Verdict.OK, "a slot loop with a core of its own gets real-time priority")
     cause = "this process may not raise it"
     fix = "Set LimitRTPRIO=99 in the unit, or rtprio in limits.conf. A container needs CAP_SYS_NICE."

@@ -161,7 +161,7 @@ def test_a_slow_clock_is_a_warning(monkeypatch, step_ns, status):
 
 
 def warnings_after(preparation):
-    """In a process of its own, since the checks lock its memory."""
+    """In a process of its own, since limits and users cannot be put back."""
     script = (
         "import os, pathlib, resource\nfrom cotenant.controller import cores\nfrom cotenant.doctor import host\n"
         f"{preparation}\nprint(host.check_real_time().fix, host.check_memory_lock().fix)"

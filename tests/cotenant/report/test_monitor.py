@@ -3,13 +3,11 @@ import logging
 import re
 import socket
 import threading
-import urllib.request
-from collections import Counter, defaultdict
+from collections import Counter
 from contextlib import closing
 
 import pynvml
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 from rich.console import Console
 
 from cotenant.errors import InputError, UnavailableError
@@ -22,6 +20,7 @@ from cotenant.report.statistics import Statistics
 from cotenant.report.status import render_status
 from cotenant.tenants.coverage import Coverage
 from inline.receiver.diagnosis import summarise
+from tests.cotenant.report.scraping import scrape
 from tests.cotenant.report.slots import IDLE_SLOT, LOST_SLOT, SETTINGS, ran, records
 from tests.support import ROOT
 
@@ -66,16 +65,6 @@ def monitor(tmp_path, statistics, port, nvml):
         yield made
 
 
-def scrape(monitor):
-    """Return the samples by name, and then by their labels' values in the order of the labels' names."""
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(monitor.url, timeout=30) as answer:
-        families, found = text_string_to_metric_families(answer.read().decode()), defaultdict(dict)
-    for sample in (sample for family in families for sample in family.samples):
-        labels = " ".join(value for _, value in sorted(sample.labels.items()))
-        found[sample.name.removeprefix("cotenant_")][labels] = sample.value
-    return found
-
-
 def shown(monitor):
     console = Console(width=200, record=True)
     console.print(render_status(json.loads(json.dumps(monitor.status(), allow_nan=False))))
@@ -97,11 +86,11 @@ def cotenant(**fields):
 
 
 def test_the_metrics_follow_the_run(monitor, statistics):
-    assert scrape(monitor)["slots_total"] == {"": 0}
+    assert scrape(monitor.url)["slots_total"] == {"": 0}
     slots = [ran(hold=1), ran(500, tier=56), IDLE_SLOT, ran(612, gpu_us=600), LOST_SLOT]
     statistics.add(records(*slots), Counter({"fronthaul.packets": 90, "fronthaul.late": 2}))
     monitor.follow(lambda: [cotenant(), cotenant(pid=8, state="silent", throughput=None, coverage=None)])
-    found = scrape(monitor)
+    found = scrape(monitor.url)
     buckets = found["slot_latency_seconds_bucket"]
     assert [buckets[bound] for bound in ("0.0001", "0.00015", "0.0005", "0.00075", "+Inf")] == [0, 1, 2, 3, 4]
     assert found["slot_latency_seconds_sum"][""] == pytest.approx(1224e-6)
@@ -130,7 +119,7 @@ def test_someone_elses_text_stays_text(monitor, tmp_path):
     monitor.follow(lambda: [cotenant(user=ODD)])
     LOGGER.info(f"{ODD} joined", extra={"event": "joined"})
     escaped = r'a"} 1\nb\ [red]\x1b[2J\udcff'
-    assert scrape(monitor)["tenant_throughput"] == {f"7 vllm tokens/s {escaped}": 9000}
+    assert scrape(monitor.url)["tenant_throughput"] == {f"7 vllm tokens/s {escaped}": 9000}
     assert shown(monitor).count(escaped) == 2
     monitor.close()
     (line,) = (tmp_path / "host.log").read_text().splitlines()
@@ -192,7 +181,7 @@ def test_a_port_in_use_is_named_and_close_frees_it(monitor, statistics, tmp_path
     with pytest.raises(UnavailableError, match=f"127.0.0.1:{port}: the port is in use"):
         Monitor(GPU, SETTINGS, statistics, tmp_path, str(port))
     assert LOGGER.handlers == handlers
-    scrape(monitor)
+    scrape(monitor.url)
     monitor.close()
     Monitor(GPU, SETTINGS, statistics, tmp_path, str(port)).close()
 
