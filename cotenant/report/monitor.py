@@ -1,5 +1,6 @@
 """What a running host shows of itself: its status, its metrics and its log."""
 
+import logging
 import os
 import time
 from collections.abc import Callable
@@ -63,6 +64,8 @@ class Monitor:
 
                 self.url = stack.enter_context(closing(Endpoint(address, self.status))).url
             self._owned = stack.pop_all()
+        text = f"The host has started, as process {os.getpid()}."
+        logging.getLogger("cotenant").info(text, extra={"event": "started"})
 
     def follow(self, cotenants: Cotenants) -> None:
         """Ask ``cotenants`` for those that are there, from any thread, whenever the status is wanted."""

@@ -122,7 +122,7 @@ def test_someone_elses_text_stays_text(monitor, tmp_path):
     assert scrape(monitor.url)["tenant_throughput"] == {f"7 vllm tokens/s {escaped}": 9000}
     assert shown(monitor).count(escaped) == 2
     monitor.close()
-    (line,) = (tmp_path / "host.log").read_text().splitlines()
+    _, line = (tmp_path / "host.log").read_text().splitlines()
     assert line.endswith(f"Z info joined: {escaped} joined")
 
 
@@ -134,7 +134,7 @@ def test_events_are_counted_and_the_log_is_bounded(tmp_path, statistics, monkeyp
         LOGGER.warning("It stalled.", extra={"event": "stalled"})
     LOGGER.info("too late", extra={"event": "joined"})
     found = monitor.status()["events"]
-    assert found["counts"] == {"joined": 200, "stalled": 1}
+    assert found["counts"] == {"started": 1, "joined": 200, "stalled": 1}
     assert [event["text"] for event in found["recent"]] == [f"number {n} joined" for n in range(191, 200)] + [
         "It stalled."
     ]
@@ -150,7 +150,7 @@ def test_a_log_that_cannot_be_written_is_silent_and_still_counts(tmp_path, stati
     (tmp_path / "host.log").symlink_to("/dev/full")
     with closing(Monitor(None, SETTINGS, statistics, tmp_path, None)) as monitor:
         LOGGER.info("joined", extra={"event": "joined"})
-    assert (monitor.status()["events"]["counts"], capsys.readouterr().err) == ({"joined": 1}, "")
+    assert (monitor.status()["events"]["counts"], capsys.readouterr().err) == ({"started": 1, "joined": 1}, "")
 
 
 def test_a_status_taken_during_a_run_agrees_with_itself(monitor, statistics):
