@@ -13,7 +13,7 @@ _REPEATS = range(4, 10_001)
 
 @dataclass(frozen=True, slots=True)
 class SweepOptions:
-    """With no ``tiers``, it sweeps all of the card's."""
+    """With no ``tiers``, it sweeps the card's multiples of 8."""
 
     tiers: tuple[int, ...] = ()
     loads: int = 10
