@@ -1,9 +1,11 @@
 """Runs a scenario on the GPU, from Python."""
 
 import os
+import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
 from typing import Any, Self
 
 from cotenant.api import adapter
@@ -17,6 +19,7 @@ from cotenant.controller.slots import Length
 from cotenant.controller.supervisor import Outcome, Supervisor
 from cotenant.errors import CotenantError, InputError
 from cotenant.modes import Mode, Program
+from cotenant.report.monitor import Monitor
 from cotenant.report.statistics import Statistics
 from cotenant.scenarios.scenario import DEADLINE_RANGE_US, DEFAULT_DEADLINE_US
 from cotenant.tenants.command import check_program
@@ -83,6 +86,7 @@ class Host:
             self._terms = {"lookahead_slots": read.lookahead_slots, "always_hold": read.always_hold}
         else:
             workload = adapter.spec(scenario.workload, scenario.arguments)
+        self._name = getattr(scenario.workload, "__name__", str(scenario.workload))
         self._baselines: dict[str, Baseline] = {}
         with ExitStack() as stack:
             self._supervisor = stack.enter_context(Supervisor(setup.require_gpu("a host"), workload))
@@ -104,7 +108,7 @@ class Host:
     def run(
         self, cotenant: str | Sequence[str] | None = None, *, slots: int | None = None, mode: str = "full"
     ) -> Results:
-        """Run the schedule from its first slot. ``cotenant exec`` can join meanwhile.
+        """Run the schedule from its first slot. ``cotenant exec`` and ``status`` reach it meanwhile.
 
         An exception during the run, `KeyboardInterrupt` too, closes the host.
 
@@ -123,7 +127,7 @@ class Host:
             raise InputError(f"mode must be one of {', '.join(_MODES)}, got {mode!r}")
         if slots is not None and not (isinstance(slots, int) and slots > 0):
             raise InputError(f"slots must be a whole number above 0, got {slots!r}")
-        if isinstance(cotenant, str) and cotenant not in _PROGRAMS:
+        if cotenant in ([], ()) or (isinstance(cotenant, str) and cotenant not in _PROGRAMS):
             raise InputError(f"cotenant must be one of {', '.join(_PROGRAMS)}, or a list of words, got {cotenant!r}")
         if not isinstance(cotenant, str | None):
             check_program(cotenant := list(map(os.fspath, cotenant)))
@@ -141,8 +145,13 @@ class Host:
             if cotenant not in self._baselines:
                 self._baselines[cotenant] = measure_baseline(supervisor, cotenant, self._options.get(cotenant, {}))
             baseline = self._baselines[cotenant]
-        admission = supervisor.admission(policy, model)
-        with closing(Door(admission)):
+        admission, roster = supervisor.admission(policy, model), supervisor.roster
+        settings = {"scenario": self._name, "mode": policy.mode, "deadline_us": policy.deadline_us}
+        with ExitStack() as stack:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cotenant-log-")))
+            monitor = stack.enter_context(closing(Monitor(supervisor.gpu, settings, totals, folder, None)))
+            monitor.follow(roster.describe)
+            stack.enter_context(closing(Door(admission, status=monitor.status, roster=roster)))
             if cotenant and not baseline:
                 return run_command(supervisor, policy, model, length, GuestOptions(cotenant), admission, totals.add)
             return run_timed(supervisor, policy, model, length, baseline, totals.add)

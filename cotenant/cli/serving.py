@@ -32,6 +32,7 @@ from cotenant.modes import Mode, Program
 from cotenant.report.monitor import Monitor
 from cotenant.report.record import RunRecord
 from cotenant.report.statistics import Statistics
+from cotenant.report.terminal import OVERLOAD_CAUSES
 from cotenant.scenarios import scenario as scenarios
 from cotenant.sizer.model import LatencyModel
 from cotenant.tenants.guest import GuestOptions
@@ -265,9 +266,13 @@ def execute(request: Request, served: Gnb | L1Options) -> dict[str, Any]:
         record.checkpoint(lambda: head | statistics.figures())
 
         def on_slots(records: Records, tally: Counter[str]) -> None:
-            if not gnb:  # whose slots are not seen
-                record.add(records)
-                statistics.add(records, tally)
+            if gnb:  # whose slots are not seen
+                return
+            known = set(statistics.overloads)
+            record.add(records)
+            statistics.add(records, tally)
+            for cause in set(statistics.overloads) - known:
+                _log.warning(f"Overload: {OVERLOAD_CAUSES[cause]}.", extra={"event": "overload"})
 
         service = _Service(request, policy, slot_us, gpu, interrupt, monitor, on_slots, notes)
         serve: Callable[[Any], tuple[Outcome, dict[str, Any]]] = service.serve_gnb if gnb else service.serve_l1

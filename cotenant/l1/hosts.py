@@ -120,7 +120,8 @@ class L1Host(_Outside):
             raise Refusal(str(error)) from None
 
     def _answer(self, timeout_s: float) -> None:
-        if not select.select([self._listener], [], [], timeout_s)[0]:
+        """In this order, an L1 that closes and opens again is never taken for a second one."""
+        if not select.select([self._listener], [], [], timeout_s)[0] or (self._session and self._session.has_left()):
             return
         connection = self._listener.accept()[0]
         pid, uid = address.peer_of(connection)

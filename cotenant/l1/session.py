@@ -15,6 +15,7 @@ import numpy as np
 from cotenant import _native
 from cotenant.controller.bracket import SOURCE as BRACKET_SOURCE
 from cotenant.controller.radio import DRAIN_NS
+from cotenant.controller.slots import DONE, OVERLOADS
 from cotenant.controller.station import Station
 from cotenant.gpu.compiler import compile_cubin
 from cotenant.hbm_guard.holds import MAX_WAIT_NS
@@ -52,7 +53,7 @@ class Session:
     is_gone, is_drained : bool
         Whether it has left, and whether it did so by ``cotenant_close``, with the GPU in order.
     unread : int
-        Slots that passed while the host was held up.
+        Slots that passed while the host was held up, or whose entries the L1 has spoilt.
     """
 
     def __init__(
@@ -124,16 +125,24 @@ class Session:
     def set_rest(self, rest_us: float) -> None:
         self._shared["rest_ns"] = round(1000 * rest_us)
 
+    def has_left(self, timeout_s: float = 0) -> bool:
+        """Once it is set up, it has no more to say."""
+        return bool(select.select([self._connection], [], [], timeout_s)[0])
+
     def take(self) -> Entries:
         """Wait a tick, and return the slots that have passed."""
-        self.is_gone = bool(select.select([self._connection], [], [], TICK_S)[0])  # it has no more to say
+        self.is_gone = self.has_left(TICK_S)
         self.is_drained = bool(self._shared["is_drained"])
         self._watch()
         written = int(self._shared["written"])
         first = max(self._read, written - _MOST_UNREAD)
         self.unread, self._read = self.unread + first - self._read, max(first, written)
         entries: Entries = self._shared["entries"][np.arange(first, self._read) % NUM_ENTRIES]
-        return entries
+        is_whole = (entries["record"]["status"] <= DONE) & (entries["record"]["overload"] < len(OVERLOADS))
+        for name in ("latency_us", "gpu_us", "critical_us", "launch_us", "drift"):
+            is_whole &= (entries["record"][name] >= 0) & np.isfinite(entries["record"][name])
+        self.unread += int((~is_whole).sum())
+        return entries[is_whole]
 
     def _watch(self) -> None:
         now_s, announced = time.monotonic(), int(self._shared["announced"])

@@ -11,7 +11,7 @@ from tests.support import ROOT, TINY
 
 EXAMPLE = ROOT / "examples/own_graph.py"
 PRELUDE = f"""
-import dataclasses, json, sys
+import dataclasses, itertools, json, sys
 sys.path.insert(0, {str(EXAMPLE.parent)!r})
 import cotenant, own_graph
 
@@ -21,7 +21,7 @@ class Small(own_graph.Cells):
         super().__init__(1024)
         self.kinds = {{"cell": 2}}
     def schedule(self):
-        return [[0], [1], [2]] * 10
+        return itertools.cycle([[0], [1], [2]])
 
 def show(results):
     print(json.dumps(dataclasses.asdict(results)))
@@ -53,19 +53,37 @@ def test_a_script_s_own_graph_is_calibrated_once_and_shared(linked_cli):
     main = """
 if __name__ == "__main__":
     with cotenant.Host(cotenant.Scenario(Small, deadline_us=1e6)) as host:
-        show(host.run("flooder"))
+        show(host.run("flooder", slots=30))
         show(host.run(slots=7, mode="unprotected"))
-        show(host.run([sys.executable, "-c", "exit(3)"], slots=30))
+        show(host.run(["sh", "-c", "$0 -m cotenant status >&2; exit 3", sys.executable]))
 """
     done = script(linked_cli, PRELUDE + main)
     shared, alone, command = map(json.loads, done.stdout.splitlines())
     assert (shared["slots"], shared["work_slots"], shared["wrong"], list(shared["tiers"])) == (30, 20, 0, ["8"])
     assert shared["retained"] > 0 and shared["unit"] == "GB/s" and shared["latency_us"]["p50"] > 0
     assert (alone["slots"], list(alone["tiers"]), alone["throughput"]) == (7, ["24"], None)
-    assert command["unit"] == "runs/s"
-    assert "Calibrating" in done.stderr
+    assert "the command exited with status 3" in command["failures"]
+    assert "Calibrating" in done.stderr and "Small on Fake GPU" in done.stderr
     assert "Calibrating" not in script(linked_cli, PRELUDE + main).stderr
     assert (linked_cli.folder / "driver.log").read_text().splitlines()[-2:] == ["context drained", "mps quit"]
+
+
+def test_a_run_ends_with_its_schedule_and_a_closed_host_says_so(linked_cli):
+    main = """
+Small.schedule = lambda _: [[1], [0], [2]]
+if __name__ == "__main__":
+    with cotenant.Host(cotenant.Scenario(Small, deadline_us=1e6)) as host:
+        for wrong in ({"cotenant": "vllm serve"}, {"cotenant": []}, {"slots": 0}, {"mode": "beaver"}):
+            try:
+                host.run(**wrong)
+            except ValueError as error:
+                print(error, file=sys.stderr)
+        show(host.run())
+    host.run()
+"""
+    done = script(linked_cli, PRELUDE + main, status=1)
+    assert json.loads(done.stdout)["slots"] == 3
+    assert done.stderr.count(" must be ") == 4 and done.stderr.endswith("this host is closed\n")
 
 
 def test_a_shipped_kind_of_scenario_runs_too(linked_cli):

@@ -156,6 +156,17 @@ def test_a_load_that_no_tier_holds_pauses_the_cotenants(serve, join, profile):
     assert (l1.slot(1, 0), l1.slot(4, 2), l1("close")) == (16, 24, 0)
     host.await_event("l1_left")
     assert host.finish()["overload"]["load"] == 1
+    assert "Overload: no tier is enough" in host.said
+
+
+def test_the_summary_and_the_status_are_readable(linked_cli, puppet, profile):
+    host = linked_cli.start("serve", *SLOW, "--once")
+    assert "Waiting for an L1" in host.stderr.readline()
+    assert "cotenant.h on Fake GPU" in linked_cli("status").stdout
+    calls = "open\nannounce 0 4 2\nbegin 0\nend 0\ndone 0\nclose\n"
+    subprocess.run([puppet], input=calls, env=linked_cli.environment, text=True, check=True)
+    shown = linked_cli.finish(host, (0, 1)).stdout
+    assert all(words in shown for words in ("puppet", "1, of which 1 had work", "16 SMs 100%", "Short notice"))
 
 
 def test_wrong_calls_fail_and_say_why(serve, join, profile):
