@@ -20,8 +20,7 @@ from cotenant.gpu.driver import CudaError, call, cu
 from cotenant.tenants import fma
 from cotenant.tenants.program import load
 
-TIERS = {TIER_STEP: (48, 56), 2: (48, 50, 52, 54, 56)}
-CLUSTER_TIERS = (64, 72, 88, 112)
+TIERS = {TIER_STEP: (8, 48, 56), 2: (8, 48, 50, 52, 54, 56)}
 
 _ROUNDS, _LAUNCHES = 5, 4
 
@@ -104,9 +103,6 @@ def main() -> None:
             for label, own in zip(halves, zip(*rounds, strict=True), strict=True)
         }
         print(name, results["time_us"][name], flush=True)
-    halves |= {
-        f"{splits[step][tier].num_sms} SMs, step {step}": splits[step][tier] for step in TIERS for tier in CLUSTER_TIERS
-    }
     results["largest_cluster"] = {label: _largest_cluster(gpu, half) for label, half in halves.items()}
     print(results["largest_cluster"])
     out.write_text(json.dumps(results, indent=1) + "\n")
