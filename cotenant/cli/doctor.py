@@ -6,6 +6,7 @@ from dataclasses import asdict
 import typer
 
 from cotenant.cli.options import CpuOption, DeviceOption, JsonOption, ScenarioArgument
+from cotenant.cli.quiet import quiet_imports
 
 
 def doctor(
@@ -15,9 +16,10 @@ def doctor(
     as_json: JsonOption = False,
 ) -> None:
     """Check whether this machine can share its GPU, and say what to change."""
-    from cotenant.cli import examining, setup
-    from cotenant.doctor.finding import Verdict
-    from cotenant.report.findings import render_findings
+    with quiet_imports():
+        from cotenant.cli import examining, setup
+        from cotenant.doctor.finding import Verdict
+        from cotenant.report.findings import render_findings
 
     gpu, findings = examining.examine(scenario, device, cpu)
     has_passed = all(each.status != Verdict.FAILED for each in findings)

@@ -3,16 +3,18 @@
 import json
 
 from cotenant.cli.options import DeviceOption, JsonOption
+from cotenant.cli.quiet import quiet_imports
 from cotenant.errors import UnavailableError
 
 
 def status(device: DeviceOption = None, as_json: JsonOption = False) -> None:
     """Show the running host: its slots, misses, co-tenants, card and last events."""
-    from rich.console import Console
+    with quiet_imports():
+        from rich.console import Console
 
-    from cotenant.controller.door import ask_status
-    from cotenant.report.monitor import VERSION
-    from cotenant.report.status import render_status
+        from cotenant.controller.door import ask_status
+        from cotenant.report.monitor import VERSION
+        from cotenant.report.status import render_status
 
     found = ask_status(device)
     if as_json:

@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import sys
@@ -37,3 +38,22 @@ def test_systemd_accepts_the_unit(tmp_path):
     done = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert unit.name not in done.stderr  # an unknown key is only a warning
+
+
+def threads_after(statement):
+    script = (
+        "import atexit, os; from cotenant.cli import main\n"
+        "atexit.register(lambda: print(len(os.listdir('/proc/self/task')), os.getenv('OPENBLAS_NUM_THREADS')))\n"
+    )
+    environment = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}
+    done = subprocess.run(
+        [sys.executable, "-c", script + statement], cwd=ROOT, env=environment, capture_output=True, text=True
+    )
+    return done.stdout.split()
+
+
+@pytest.mark.parametrize("command", ["status", "doctor"])
+def test_a_command_beside_a_host_starts_no_thread_that_could_take_its_core(command):
+    if threads_after("import numpy") == ["1", "None"]:
+        pytest.skip("NumPy starts no threads here")
+    assert threads_after(f"os.sys.argv[1:] = ['{command}', '--device', 'x']; main()") == ["1", "None"]
