@@ -11,6 +11,7 @@ import typer
 
 from cotenant.cli import guests
 from cotenant.cli.options import CountsOption, DeviceOption, JsonOption
+from cotenant.cli.quiet import quiet_imports
 
 
 def execute(
@@ -24,19 +25,21 @@ def execute(
     as_json: JsonOption = False,
 ) -> None:
     """Run a command as a co-tenant of the running host. Its output and exit status pass through."""
-    from cotenant.cli import setup
-    from cotenant.controller.door import Visit
-    from cotenant.report.cotenants import cotenant_rows
-    from cotenant.report.terminal import grid
-    from cotenant.tenants.guest import Guest
-    from cotenant.tenants.keeper import Keeper
+    with quiet_imports():
+        from cotenant.cli import setup
+        from cotenant.controller.cores import keep_to
+        from cotenant.controller.door import Visit
+        from cotenant.report.cotenants import cotenant_rows
+        from cotenant.report.terminal import grid
+        from cotenant.tenants.guest import Guest
+        from cotenant.tenants.keeper import Keeper
 
     options = guests.read_options(
         command, load, load_seconds, throughput_pattern, counts, write_counts, is_quiet=as_json
     )
     assert options
     with setup.interruptible() as interrupt, closing(Visit(shlex.join(command), device)) as visit:
-        os.sched_setaffinity(0, os.sched_getaffinity(0) & set(visit.admission.cores) or os.sched_getaffinity(0))
+        keep_to(os.sched_getaffinity(0) & set(visit.admission.cores) or os.sched_getaffinity(0))
         with closing(Keeper(partial(Guest, options, visit.admission), visit)) as keeper:
             keeper.run(interrupt)
     assert keeper.tenant

@@ -34,6 +34,13 @@ def split_cores(cpu: int | None = None) -> tuple[int | None, set[int]]:
     return cpu, cores - _siblings(cpu) or cores - {cpu}
 
 
+def keep_to(cores: set[int]) -> None:
+    """Move all this process's threads there, and so its later ones and its children too."""
+    for thread in Path("/proc/self/task").iterdir():
+        with suppress(ProcessLookupError):
+            os.sched_setaffinity(int(thread.name), cores)
+
+
 def is_real_time_throttled() -> bool:
     """By default, Linux stops a real-time thread that never sleeps for 50 ms in every second."""
     try:

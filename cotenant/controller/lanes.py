@@ -145,7 +145,7 @@ class Lanes:
         self._counts[place] = work.counts
         is_launched = work.has_work() or step.tier  # calibration times an empty graph too
         # Its input counts as never ready until the loop has planned it.
-        self._records[place] = (SKIPPED if is_launched else IDLE, step.tier, 0, step.hold, *[0] * 9, np.inf)
+        self._records[place] = (SKIPPED if is_launched else IDLE, step.tier, 0, step.hold, *[0] * 9, np.inf, 0)
         if is_launched:
             self._descriptors[place, : len(work.descriptor)] = work.descriptor
             self._descriptors[place, len(work.descriptor) :] = 0

@@ -20,7 +20,7 @@ RECORD_DTYPE = np.dtype(
         (name, "<f4")
         for name in ("predicted_us", "latency_us", "gpu_us", "critical_us", "late_us", "launch_us", "drift")
     ]
-    + [("input_us", "<f4")]
+    + [("input_us", "<f4"), ("started_us", "<f4")]
 )
 """``Record`` in `native/slot_loop.h`. `docs/formats.md` explains the fields."""
 

@@ -6,7 +6,7 @@ import tempfile
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from cotenant.controller.cores import split_cores
+from cotenant.controller.cores import keep_to, split_cores
 from cotenant.controller.door import Admission
 from cotenant.controller.mps import Mps
 from cotenant.controller.policy import Terms
@@ -39,7 +39,7 @@ def _lock_card(gpu: GpuInfo) -> int:
 
 
 class Station:
-    """Until `close`, no other host gets the card, and the calling thread keeps off the slot loop's core.
+    """Until `close`, no other host gets the card, and this process keeps off the slot loop's core.
 
     Attributes
     ----------
@@ -54,8 +54,8 @@ class Station:
         self.core, self.cores = split_cores(cpu)
         with ExitStack() as stack:
             stack.callback(os.close, _lock_card(gpu))
-            stack.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
-            os.sched_setaffinity(0, self.cores)
+            stack.callback(keep_to, os.sched_getaffinity(0))
+            keep_to(self.cores)
             self.mps = stack.enter_context(closing(Mps(gpu.uuid)))
             self.files = stack.enter_context(closing(TimetableFiles.create()))
             self._owned = stack.pop_all()

@@ -149,11 +149,13 @@ bool SlotLoop::collect_lane(int index) {
             throw std::runtime_error("slot " + std::to_string(lane.slot) + " did not finish within 10 s");
         return false;
     }
-    clock_.add(seen_ns, end_high << 32 | end_low);
+    const int64_t end_ns = end_high << 32 | end_low;
+    clock_.add(seen_ns, end_ns);
     lane.busy = false;
     SharedMemory::store(table_.in_use, in_flight_tier());
     Record& entry = record(lane.slot);
     entry.latency_us = std::max(entry.latency_us, microseconds(seen_ns - lane.release_ns));
+    entry.started_us = std::max(entry.started_us, microseconds(end_ns - gpu_ns - clock_.to_gpu(lane.release_ns)));
     entry.gpu_us += microseconds(gpu_ns);
     entry.critical_us += microseconds(critical_ns);
     if (sizer_) observe(lane, seen_ns, gpu_ns);

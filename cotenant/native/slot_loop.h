@@ -41,6 +41,7 @@ enum Overload : uint32_t { kNone, kLoad, kDrift };
 struct Record {
     uint32_t status, planned_tier, tier, hold, claimed_tier, overload;
     float predicted_us, latency_us, gpu_us, critical_us, late_us, launch_us, drift, input_us;
+    float started_us;  // from the release to the first kernel
 };
 
 struct Tier {

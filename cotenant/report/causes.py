@@ -11,7 +11,6 @@ CAUSES = ("", "host_jitter", "gpu_time", "late_input", "restart")
 HOST_JITTER, GPU_TIME, LATE_INPUT, RESTART = range(1, len(CAUSES))
 
 _USUAL_HOST_US = 20  # to launch a graph and to see its end
-_WITNESSES = 2  # slots that can be launched behind one in flight
 
 
 def ends_us(records: Records) -> NDArray[np.float32]:
@@ -32,14 +31,12 @@ class Causes:
         first, self._next_slot = self._next_slot, self._next_slot + len(records)
         latency_us = np.where(records["status"] == IDLE, 0, ends_us(records))
         causes = np.zeros(len(records), np.uint8)
-        ran = np.flatnonzero(records["status"] == DONE)
         for place in np.flatnonzero(latency_us > min(self._deadline_us, self._slot_us)).tolist():
             record, release_us = records[place], (first + place) * self._slot_us
             if record["status"] != DONE:
                 causes[place] = self._of_absent(record, release_us)
                 continue
-            behind = ran[np.searchsorted(ran, place, "right") :][:_WITNESSES]
-            cause = self._of_late(record, release_us, (behind - place) * self._slot_us + records["late_us"][behind])
+            cause = self._of_late(record, release_us)
             if (end_us := release_us + float(latency_us[place])) > self._busy_until_us:
                 self._busy_until_us, self._busy_cause = end_us, cause
             causes[place] = cause * (latency_us[place] > self._deadline_us)
@@ -52,17 +49,14 @@ class Causes:
             return LATE_INPUT
         return self._busy_cause if self._busy_until_us > release_us else HOST_JITTER
 
-    def _of_late(self, record: np.void, release_us: float, launches_us: NDArray[np.float64]) -> int:
-        """Blame the part that overran most. ``launches_us`` are those of the next slots, from this one's release."""
+    def _of_late(self, record: np.void, release_us: float) -> int:
+        """Blame the part that overran most."""
         latency_us, gpu_us = float(record["latency_us"]), float(record["gpu_us"])
         off_gpu_us = max(latency_us - gpu_us, 0)
         input_us = min(max(float(record["input_us"]), 0), off_gpu_us)
         free_us = min(max(self._busy_until_us - release_us, input_us), off_gpu_us)
         queued_us = min(max(float(record["late_us"] + record["launch_us"]), free_us), off_gpu_us)
-        # What is left passed before the first kernel or after the last. The loop looks for finished slots before each
-        # launch, so if it launched another when this one should have been over, it was the GPU that had not begun.
-        was_waiting = ((launches_us > queued_us + gpu_us + _USUAL_HOST_US) & (launches_us < latency_us)).any()
-        stalled_us = off_gpu_us - queued_us if was_waiting else 0
+        stalled_us = min(max(float(record["started_us"]), queued_us), off_gpu_us) - queued_us  # launched, but not begun
         limit_us = self._deadline_us if latency_us > self._deadline_us else self._slot_us
         allowed_us = min(float(record["predicted_us"]) or math.inf, limit_us) - _USUAL_HOST_US
         overruns_us = {

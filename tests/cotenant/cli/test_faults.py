@@ -167,6 +167,7 @@ def test_the_loop_gets_the_core_that_is_named(fake_cli, tiny):
     if len(cores := os.sched_getaffinity(0)) < 2:
         pytest.skip("needs two cores")
     with hosting(fake_cli, tiny, *ALONE, "--cpu", min(cores)) as host:
-        threads = Path(f"/proc/{children(host.process)[RADIO]}/task").iterdir()
+        pids = (host.process.pid, children(host.process)[RADIO])
+        threads = [thread for pid in pids for thread in Path(f"/proc/{pid}/task").iterdir()]
         on_it = [each for each in (os.sched_getaffinity(int(thread.name)) for thread in threads) if min(cores) in each]
     assert (on_it, host.summary["loop"]["core"]) == ([{min(cores)}], min(cores))

@@ -52,8 +52,8 @@ def threads_after(statement):
     return done.stdout.split()
 
 
-@pytest.mark.parametrize("command", ["status", "doctor"])
+@pytest.mark.parametrize("command", [["status"], ["doctor"], ["exec", "true"]])
 def test_a_command_beside_a_host_starts_no_thread_that_could_take_its_core(command):
     if threads_after("import numpy") == ["1", "None"]:
         pytest.skip("NumPy starts no threads here")
-    assert threads_after(f"os.sys.argv[1:] = ['{command}', '--device', 'x']; main()") == ["1", "None"]
+    assert threads_after(f"os.sys.argv[1:] = {[command[0], '--device', 'x', *command[1:]]}; main()") == ["1", "None"]

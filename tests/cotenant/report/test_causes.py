@@ -18,6 +18,7 @@ CASES = {
     "launched late": ([ran(612, late_us=500)], [HOST]),
     "a slow launch": ([ran(612, launch_us=500)], [HOST]),
     "seen late": ([ran(900), ran(515, late_us=402)], [HOST, HOST]),
+    "a first kernel that waited": ([ran(900, started_us=790)], [GPU]),
     "a long kernel": ([ran(612, gpu_us=600)], [GPU]),
     "predicted to be late": ([ran(507, gpu_us=495, predicted_us=640)], [GPU]),
     "a heavy slot and a short stall": ([ran(560, gpu_us=350, predicted_us=430, late_us=198)], [HOST]),
@@ -36,7 +37,7 @@ CASES = {
     ),
     "behind late packets": ([ran(1112, input_us=1000, late_us=1000), ran(712, late_us=612)], [INPUT] * 2),
     "a GPU that starts nothing while the loop goes on": (
-        [ran(2112), ran(1712), ran(1312), SKIPPED_SLOT],
+        [ran(2112, started_us=2005), ran(1712, started_us=1605), ran(1312, started_us=1205), SKIPPED_SLOT],
         [GPU] * 4,
     ),
     "long after another cause": ([ran(612, gpu_us=600), IDLE_SLOT, ran(612, late_us=500)], [GPU, "", HOST]),
@@ -55,7 +56,7 @@ def test_a_cause_is_inherited_across_batches_and_from_slots_that_were_in_time():
 
 
 TIMES = st.floats(0, 3000, width=32)
-FIELDS = dict.fromkeys(("latency_us", "gpu_us", "late_us", "launch_us", "predicted_us"), TIMES)
+FIELDS = dict.fromkeys(("latency_us", "gpu_us", "late_us", "launch_us", "predicted_us", "started_us"), TIMES)
 SLOTS = st.fixed_dictionaries(
     {"status": st.sampled_from([IDLE, SKIPPED, DONE, LOST]), "input_us": TIMES | st.just(math.inf), **FIELDS}
 )
