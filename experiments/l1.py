@@ -46,9 +46,11 @@ def served(l1: list[str], options: list[str], folder: Path) -> Figures:
             print(line, end="", file=sys.stderr, flush=True)
             if line.startswith("Waiting for an L1"):
                 radio = subprocess.Popen(l1, stdout=subprocess.PIPE, text=True)
+                core, others = split_cores()
+                os.sched_setaffinity(radio.pid, others)  # for the driver's threads, which start later
                 if not (radio.stdout and radio.stdout.readline()):
                     sys.exit("the L1 did not start")
-                if (core := split_cores()[0]) is not None:  # only now, so that the driver's threads stay elsewhere
+                if core is not None:
                     os.sched_setaffinity(radio.pid, {core})
         summary = host.communicate()[0]
         said = radio.communicate(timeout=_EXIT_TIMEOUT_S)[0] if radio else ""
