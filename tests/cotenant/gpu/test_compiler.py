@@ -25,7 +25,7 @@ ELF = b"\x7fELF"
 RADIO = [*PRACH_KERNELS.values(), *SRS_KERNELS.values()]
 PLAIN = [BRACKET_SOURCE, SYNTHETIC_SOURCE, kernels.DECOMPRESS_SOURCE, ROOT / "tests/cotenant/gc/probes.cu"]
 PLAIN += [BASELINE_SOURCE, ROOT / "experiments/disturber.cu", ROOT / "tests/cotenant/shim/kernels.cu"]
-PLAIN += [ROOT / "experiments/gates/harness.cu"]
+PLAIN += [ROOT / "experiments/gates/harness.cu", ROOT / "cotenant/doctor/probes.cu"]
 WITH_HOST_CODE = ROOT / "experiments/programs/diffusion.cu"
 GATED = [flooder.SOURCE, fma.SOURCE, ROOT / "tests/cotenant/hbm_guard/kernels.cu"]
 

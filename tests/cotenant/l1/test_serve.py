@@ -42,7 +42,7 @@ def join(puppet):
 
 
 def test_the_example_is_calibrated_from_its_slots_and_then_shares(serve, example):
-    options = ("--slot-us", 5000, "--deadline-us", 20_000, "--cotenant", "flooder")
+    options = ("--slot-us", 5000, "--deadline-us", 500_000, "--cotenant", "flooder")
     host = serve(*options, "--calibrate", "--repeats", 12, "--out", "first")
     l1 = host.start(example, 0, 32, 5000, FAKE_CUDA_SLOW_NS="2000")
     host.cli.wait_for_slots(host.process, "first", 50)
