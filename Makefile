@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile
 # Bytecode for all that is installed takes long to make. This leaves it for what every command starts with.
 WARM := PYTHONDONTWRITEBYTECODE= $(BIN)/cotenant run --help >/dev/null
-NATIVE := CMakeLists.txt $(wildcard */native/* cotenant/shim/*)
+NATIVE := CMakeLists.txt $(wildcard */native/* cotenant/shim/* cotenant/l1/native/* cotenant/l1/include/*)
 
 .PHONY: run test lint
 

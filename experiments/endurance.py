@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from cotenant.cli.setup import require_gpu
+from cotenant.controller.cores import keep_to, split_cores
 from cotenant.controller.door import ask_status
 from cotenant.errors import UnavailableError
 from cotenant.storage import cache_dir
@@ -29,6 +30,8 @@ Figures = dict[str, Any]
 JOIN_EVERY_S, STAY_S = 20.0, 30.0  # so one or two are there at a time, besides vLLM
 _LAST_LEAVES_BEFORE_S = 5.0
 _VLLM_LOAD_S = 120
+# Left to size its cache, vLLM fails when another process frees memory meanwhile.
+_VLLM_MEMORY = ["--gpu-memory-utilization", "0.5", "--kv-cache-memory-bytes", str(16 << 30)]
 _COTENANT = [sys.executable, "-m", "cotenant"]
 
 
@@ -123,12 +126,13 @@ def main() -> None:
     if arguments.vllm:
         os.environ.update(llamas.ENVIRONMENT)
         extra = ["--load", f"http://127.0.0.1:{(served := _free_port())}", "--load-seconds", str(_VLLM_LOAD_S), "--"]
-        extra += [*llamas.serve_command(cache_dir("models"), arguments.vllm, served), "--gpu-memory-utilization", "0.5"]
+        extra += [*llamas.serve_command(cache_dir("models"), arguments.vllm, served), *_VLLM_MEMORY]
     with tempfile.TemporaryDirectory() as name:
         programs, record = {part: command_of(part, Path(name), gpu.arch) for part in PARTS}, Path(name, "record")
         options = ["--cotenant", "none", "--slots", str(arguments.slots), "--metrics", str(port), "--out", str(record)]
         with subprocess.Popen([*_COTENANT, "run", arguments.scenario, *options], stdout=sys.stderr) as host:
             try:
+                keep_to(split_cores()[1])  # as on a machine whose loop has an isolated core
                 while host.poll() is None and not (_status() or {}).get("slots"):
                     time.sleep(0.1)
                 seconds = arguments.slots * json.loads((record / "run.json").read_text())["settings"]["slot_us"] / 1e6

@@ -19,7 +19,6 @@ from cotenant.controller.policy import Policy
 from cotenant.controller.run import Baseline, measure_baseline, run_timed
 from cotenant.controller.slots import DONE, Length, Records
 from cotenant.controller.supervisor import Point, Supervisor
-from cotenant.gc.pairs import STEPS, TIER_STEP
 from cotenant.modes import Mode, Program
 from cotenant.report.statistics import Statistics, percentiles
 from cotenant.sizer.model import LatencyModel
@@ -78,11 +77,11 @@ def switch_to(scenario: str, bench: Bench) -> Bench:
 
 
 @contextmanager
-def open_bench(scenario: str, work_slots: int, sm_step: int = TIER_STEP) -> Iterator[Bench]:
+def open_bench(scenario: str, work_slots: int) -> Iterator[Bench]:
     job = setup.read_job(scenario)
     with (
         setup.interruptible() as interrupt,
-        Supervisor(setup.require_gpu("this experiment"), job.workload, interrupt, sm_step=sm_step) as supervisor,
+        Supervisor(setup.require_gpu("this experiment"), job.workload, interrupt) as supervisor,
     ):
         yield _calibrated(supervisor, job.scenario.deadline_us, work_slots)
 
@@ -119,15 +118,22 @@ def bursty(work_slots: int) -> Figures:
 
 
 def steps(work_slots: int) -> Figures:
-    """``memory`` beside two co-tenants, with tiers in steps of 2 SMs and of 8. Each has its own calibration."""
-    runs, baselines = Figures(), list[Baseline]()
-    for step in STEPS:
-        with open_bench("memory", work_slots, step) as bench:
-            baselines = baselines or [
-                measure_baseline(bench.supervisor, each) for each in (Program.FMA, Program.ENGINE)
-            ]
-            runs |= {f"{each.program}, step {step}": bench.run(Mode.FULL, each) for each in baselines}
-    return runs
+    """``memory`` beside two co-tenants, with tiers in steps of 8 SMs and of 2.
+
+    Both are sized by the first one's model, as the host's jitter in a second calibration would outweigh the step.
+    """
+
+    def beside_each(bench: Bench, step: int) -> Figures:
+        return {f"{each.program}, step {step}": bench.run(Mode.FULL, each) for each in baselines}
+
+    with open_bench("memory", work_slots) as bench:
+        baselines = [measure_baseline(bench.supervisor, each) for each in (Program.FMA, Program.ENGINE)]
+        runs, gpu = beside_each(bench, 8), bench.supervisor.gpu
+    with (
+        setup.interruptible() as interrupt,
+        Supervisor(gpu, setup.read_job("memory").workload, interrupt, sm_step=2) as fine,
+    ):
+        return runs | beside_each(replace(bench, supervisor=fine), 2)
 
 
 def switch(work_slots: int) -> Figures:

@@ -131,7 +131,7 @@ class Host:
             raise InputError(f"cotenant must be one of {', '.join(_PROGRAMS)}, or a list of words, got {cotenant!r}")
         if not isinstance(cotenant, str | None):
             check_program(cotenant := list(map(os.fspath, cotenant)))
-        statistics = Statistics(self._deadline_us)
+        statistics = Statistics(self._deadline_us, self._supervisor.slot_us)
         try:
             policy = Policy(Mode(mode), self._deadline_us, **self._terms)
             return _results(statistics, self._share(policy, Length(slots), cotenant, statistics))

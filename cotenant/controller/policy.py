@@ -12,7 +12,7 @@ from cotenant.modes import Gate, Mode
 from cotenant.sizer.choice import Sizer, Usual
 from cotenant.sizer.model import LatencyModel
 from cotenant.sizer.response import SMALLEST_SAFE
-from cotenant.workload import Workload
+from cotenant.workload import Demand
 
 DEFAULT_LOOKAHEAD_SLOTS = 4
 MAX_LOOKAHEAD_SLOTS = 16
@@ -53,7 +53,7 @@ class Plan(NamedTuple):
     is_governed: bool
 
 
-def adapted(sizer: Sizer, workload: Workload, usual: Usual) -> Sizer:
+def adapted(sizer: Sizer, workload: Demand, usual: Usual) -> Sizer:
     """A co-tenant's step outlasts the lookahead, so with no notice only a floor that is kept can be counted on."""
     return sizer.with_floor(workload.worst_counts, usual) if workload.notice_slots is None else sizer
 
@@ -85,7 +85,7 @@ class Policy:
             raise InputError(f"--tier must be one of {', '.join(map(str, tiers))} on {gpu_name}, got {self.tier}")
 
     def plan(
-        self, model: LatencyModel, workload: Workload, tiers: Sequence[int], total_sms: int, can_govern: bool
+        self, model: LatencyModel, workload: Demand, tiers: Sequence[int], total_sms: int, can_govern: bool
     ) -> Plan:
         """Size for a throttled card, or govern its power: whichever leaves the co-tenant more."""
         columns = [*tiers, total_sms]
@@ -118,7 +118,7 @@ class Policy:
             return Plan(governed, True)
         return Plan(throttled, False)
 
-    def terms(self, sizer: Sizer, workload: Workload) -> Terms:
+    def terms(self, sizer: Sizer, workload: Demand) -> Terms:
         """The smallest tier and the window allow for a co-tenant whose response turns out otherwise."""
         if self.mode == Mode.UNPROTECTED:
             return Terms([], 0, 0, False)

@@ -13,7 +13,7 @@ from cotenant.controller.policy import adapted
 from cotenant.controller.slots import DONE, Records
 from cotenant.sizer.choice import Choice, Sizer
 from cotenant.sizer.response import Learner, Response, Stretch
-from cotenant.workload import Workload
+from cotenant.workload import Demand
 
 _TICK_S = 0.02
 _SETTLING_TICKS, _STRETCH_TICKS = 2, 4  # a co-tenant counts its work as it launches it, some 15 ms early
@@ -65,7 +65,7 @@ class Steering:
     def __init__(
         self,
         sizer: Sizer,
-        workload: Workload,
+        workload: Demand,
         steer: Callable[[int, Response], None],
         read_work_ns: Callable[[], int],
         now_s: float,

@@ -67,6 +67,7 @@ class Supervisor:
     kinds : list of Kind
     build : str
         Identifies the workload's kernels, and the step of the tiers.
+    slot_us : float
     roster : Roster
     on_listening : callable
         Called when a workload whose slots arrive by themselves has started to take them.
@@ -98,7 +99,7 @@ class Supervisor:
         self._radio = self._prepared.enter_context(self._child("the radio", "cotenant.controller.radio", self._mps))
         settings = {"core": self._station.core, "signals": signals, "sm_step": self._sm_step}
         ready = self._radio.ask("start", workload=asdict(workload), files=asdict(self._files), **settings)
-        self._slot_us: float = ready["slot_us"]
+        self.slot_us: float = ready["slot_us"]
         self.tiers: list[int] = ready["tiers"]
         self.kinds = [Kind(**kind | {"sizes": tuple(kind["sizes"])}) for kind in ready["kinds"]]
         self.build: str = ready["build"]
@@ -164,7 +165,7 @@ class Supervisor:
 
         A radio that fails is started again, and the co-tenants of the roster are told.
         """
-        recovery = Recovery(length, self._slot_us, on_slots, self.roster)
+        recovery = Recovery(length, self.slot_us, on_slots, self.roster)
         while True:
             fields = {"policy": asdict(policy), "model": asdict(model), "length": asdict(recovery.countdown.left)}
             try:

@@ -9,7 +9,7 @@ from typing import Any
 
 import pynvml
 
-from cotenant.gpu.device import Gpu
+from cotenant.gpu.device import Owner
 
 # The bits of nvmlClocksEventReasons.
 THROTTLE_REASONS = {
@@ -47,14 +47,14 @@ _READINGS: dict[str, Callable[[Any], Any]] = {
 class PowerSensor:
     """Valid while ``gpu`` is open. ``limit_w`` is the draw above which the card lowers its SM clock."""
 
-    def __init__(self, gpu: Gpu) -> None:
+    def __init__(self, gpu: Owner) -> None:
         pynvml.nvmlInit()
         gpu.own(None, lambda _: pynvml.nvmlShutdown())
         self._handle = pynvml.nvmlDeviceGetHandleByUUID(gpu.info.uuid)
         self.limit_w: float = pynvml.nvmlDeviceGetEnforcedPowerLimit(self._handle) / 1000
 
     @classmethod
-    def open(cls, gpu: Gpu) -> PowerSensor | None:
+    def open(cls, gpu: Owner) -> PowerSensor | None:
         """Return None where the card or its driver does not tell."""
         try:
             sensor = cls(gpu)

@@ -28,14 +28,14 @@ from cotenant.controller.slots import DONE, IDLE, RECORD_DTYPE, Length, OnSlots
 from cotenant.controller.steering import Steering
 from cotenant.controller.supervisor import Outcome, Supervisor
 from cotenant.errors import CotenantError, UnavailableError
-from cotenant.gpu.device import Gpu, Owner
+from cotenant.gpu.device import Owner
 from cotenant.gpu.driver import GpuInfo
 from cotenant.gpu.power import PowerSensor
 from cotenant.l1.link import Declaration, Entries, Refusal
 from cotenant.l1.pattern import Pattern
 from cotenant.l1.session import TICK_S, Session, refuse
 from cotenant.sizer.model import Curve, LatencyModel
-from cotenant.workload import Workload, WorkloadSpec
+from cotenant.workload import WorkloadSpec
 
 UNKNOWN = LatencyModel(*[Curve([], [], [])] * 4)
 """The model of a radio of which nothing has been measured."""
@@ -64,7 +64,7 @@ def _is_taken() -> bool:
 class _Outside(Supervisor):
     def __init__(self, gpu: GpuInfo, interrupt: threading.Event, cpu: int | None, slot_us: float) -> None:
         super().__init__(gpu, WorkloadSpec("", {}), interrupt, cpu=cpu)
-        self.core, self._slot_us = self._station.core, slot_us
+        self.core, self.slot_us = self._station.core, slot_us
         self.environment = {
             name: self._mps.environment.get(name, self._mps.pipes)
             for name in ("CUDA_MPS_PIPE_DIRECTORY", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_MAX_CONNECTIONS")
@@ -76,7 +76,7 @@ class _Outside(Supervisor):
 
     def _ending(self, length: Length, is_over: Callable[[], bool]) -> Callable[[], bool]:
         """The slots are not ours to count, so a length is their time."""
-        end_s = time.monotonic() + (length.slots or math.inf) * self._slot_us / 1e6
+        end_s = time.monotonic() + (length.slots or math.inf) * self.slot_us / 1e6
         return lambda: self.interrupt.is_set() or is_over() or time.monotonic() >= end_s
 
 
@@ -104,14 +104,14 @@ class L1Host(_Outside):
                 raise UnavailableError("another card is being served; give each its own COTENANT_RUNTIME_DIR")
             self._listener = self._owned.enter_context(address.listen(_SOCKET, is_for_others=False))
             self._owned.callback(self._hang_up)
-            self._sensor = PowerSensor.open(cast(Gpu, self._owned.enter_context(closing(Owner(gpu)))))
+            self._sensor = PowerSensor.open(self._owned.enter_context(closing(Owner(gpu))))
         except BaseException:
             self.close()
             raise
 
     def _accept(self, declaration: Declaration) -> None:
-        if round(1000 * declaration.slot_us) != round(1000 * self._slot_us):
-            raise Refusal(f"its slots last {declaration.slot_us:g} µs, and the host's --slot-us is {self._slot_us:g}")
+        if round(1000 * declaration.slot_us) != round(1000 * self.slot_us):
+            raise Refusal(f"its slots last {declaration.slot_us:g} µs, and the host's --slot-us is {self.slot_us:g}")
         if self.declaration not in (None, declaration):
             raise Refusal("its config differs from that of the L1 that this host was planned for; start serve again")
         try:
@@ -171,7 +171,7 @@ class L1Host(_Outside):
             raise Left("the L1 has left")
         order, batches, good = session.order(tier, hold), list[Entries](), 0
         session.go()
-        patience = _SETTLE_S * 1e6 / self._slot_us
+        patience = _SETTLE_S * 1e6 / self.slot_us
         while good < work_slots + _WARM_UP:
             self.check_interrupt()
             entries = self._read(session, order)
@@ -187,10 +187,15 @@ class L1Host(_Outside):
         kept = np.concatenate(batches)
         return kept[np.cumsum(kept["record"]["status"] == DONE) > _WARM_UP]
 
+    @property
+    def _demand(self) -> Declaration:
+        assert self.declaration, "a model is of an L1 that has connected"
+        return self.declaration
+
     def _plan(self, policy: Policy, model: LatencyModel) -> Plan | None:
         if model is UNKNOWN:
             return None
-        return policy.plan(model, cast(Workload, self.declaration), self.tiers, self.gpu.num_sms, bool(self._sensor))
+        return policy.plan(model, self._demand, self.tiers, self.gpu.num_sms, bool(self._sensor))
 
     def admission(self, policy: Policy, model: LatencyModel) -> Admission:
         """From now until the run, an L1 that has been calibrated is kept safe while the co-tenant starts."""
@@ -198,7 +203,7 @@ class L1Host(_Outside):
             return self._station.admission(Terms([], 0, 0, False))
         if self._session:
             self._session.order(plan.sizer.lowest, plan.sizer.holds[-1])
-        return self._station.admission(policy.terms(plan.sizer, cast(Workload, self.declaration)))
+        return self._station.admission(policy.terms(plan.sizer, self._demand))
 
     def run(
         self, policy: Policy, model: LatencyModel, length: Length, on_slots: OnSlots, is_over: Callable[[], bool] = bool
@@ -224,7 +229,7 @@ class L1Host(_Outside):
             claims = np.frombuffer(timetable, np.uint8).ctypes.data + len(timetable) - mmap.PAGESIZE
             steering = plan and Steering(
                 plan.sizer,
-                cast(Workload, self.declaration),
+                self._demand,
                 session.steer,
                 partial(_native.total_work, claims),
                 time.monotonic(),
@@ -236,7 +241,7 @@ class L1Host(_Outside):
                 on_slots(records, Counter())
                 if governor:
                     governor.update(time.monotonic(), set(records["tier"].tolist()) - {0})
-                    session.set_rest(governor.rest * self._slot_us)
+                    session.set_rest(governor.rest * self.slot_us)
                 if steering:
                     steering.update(time.monotonic(), records, governor.rest if governor else 0)
         self.unread += session.unread

@@ -7,7 +7,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from cotenant.report.cotenants import cotenant_rows
-from cotenant.report.terminal import _timing_rows, grid
+from cotenant.report.terminal import grid, timing_rows
 
 
 def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
@@ -19,7 +19,7 @@ def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "L1", l1["name"] + (f", which connected {l1['connections']:,} times" if l1["connections"] > 1 else "")
         yield "Slots", "{slots:,}, of which {work_slots:,} had work".format(**summary)
         if summary["work_slots"]:
-            yield from _timing_rows(summary)
+            yield from timing_rows(summary)
         if l1["short_notice"]:
             yield "Short notice", f"{l1['short_notice']:,} holds were announced less than half a lookahead ahead"
         if l1["unread"]:

@@ -107,7 +107,7 @@ def _loop(loop: dict[str, Any]) -> str:
     return f"{core}, {priority} priority, memory {'locked' if loop['locked'] else 'not locked'}{advice}"
 
 
-def _timing_rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def timing_rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "Latency", f"{tail(summary['latency_us'])} µs"
     yield "GPU time", f"{tail(summary['gpu_time_us'])} µs"
     yield miss_row(summary)
@@ -179,7 +179,7 @@ def _summary_rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
     share = summary["work_slots"] / max(summary["slots"], 1)
     yield "Slots", f"{summary['slots']:,}, of which {summary['work_slots']:,} ({share:.0%}) had work"
     if summary["gpu"] and summary["work_slots"]:
-        yield from _timing_rows(summary)
+        yield from timing_rows(summary)
     if summary["fronthaul"]:
         yield from _received_rows(summary, summary["fronthaul"])
     elif not summary["synthetic"]:

@@ -32,6 +32,8 @@ SIGNALS = ((signal.SIGINT, 30.0), (signal.SIGTERM, 15.0), (signal.SIGKILL, 15.0)
 
 _MAX_LINE_BYTES = 1 << 16
 _MAX_MATCHES = 100_000
+# Each connection that a context opens or closes can stall the radio, and a command runs on one half at a time.
+_CONNECTIONS = {"CUDA_DEVICE_MAX_CONNECTIONS": "4", "CUDA_DEVICE_MAX_COPY_CONNECTIONS": "2"}
 
 
 def check_program(arguments: Sequence[str]) -> None:
@@ -84,7 +86,8 @@ class Command:
         self.service: Service | None = None
         self._ended_s: float | None = None
         self.was_stopped = False
-        environment: Mapping[str, str] = self._mps.environment if self._mps else os.environ
+        connections = {name: os.environ.get(name, count) for name, count in _CONNECTIONS.items()}
+        environment: Mapping[str, str] = self._mps.environment | connections if self._mps else os.environ
         with ExitStack() as stack:
             if admission and self._mps and admission.terms.tiers:
                 # In /tmp, as the paths of a socket and of a preloaded library must be short and plain.

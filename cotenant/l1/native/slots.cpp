@@ -225,11 +225,13 @@ bool Slots::collect(Slot& slot) {
         return false;
     }
     const auto [end_low, end_high, gpu_ns, critical_ns] = values;
-    clock_.add(seen_ns, end_high << 32 | end_low);
+    const int64_t end_ns = end_high << 32 | end_low;
+    clock_.add(seen_ns, end_ns);
     Record& record = slot.entry.record;
     const int64_t release_ns = std::min(slot.release_ns, slot.begin_ns);
     record.status = kDone, record.latency_us = microseconds(seen_ns - release_ns);
     record.gpu_us = microseconds(gpu_ns), record.critical_us = microseconds(critical_ns);
+    record.started_us = microseconds(end_ns - gpu_ns - clock_.to_gpu(release_ns));
     slot.entry.own_us = std::max(record.gpu_us, microseconds(seen_ns - std::max(release_ns, last_seen_ns_)));
     // The L1 polls when it likes, so only the GPU's own time can show a drift.
     if (sizer_ && slot.gpu_us > 0) {

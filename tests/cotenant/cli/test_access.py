@@ -63,6 +63,20 @@ def test_a_claim_is_kept_to_unless_it_means_nothing(fake_cli, tiny):
     assert (host.failures, host.summary["squeezed"] > 0) == ([], True)
 
 
+def test_a_slot_that_a_stale_claim_would_make_late_gets_a_hold(fake_cli, tiny):
+    (path,) = (fake_cli.folder / "cache/profiles").glob("*.json")
+    stored = json.loads(path.read_text())
+    for kind in stored["kinds"].values():
+        kind["curves"]["contended"]["terms"]["setup_us"] = [2e6, 0]  # on 8 SMs and on 16
+    path.write_text(json.dumps(stored))
+    with hosting(fake_cli, tiny, *ALONE, "--tier", 16) as host, closing(Visit("stale")) as visit:
+        before = host.run_on()
+        claim(visit, 8)
+        host.run_on(1000)
+        after = host.run_on()
+    assert [(slot["tier"], slot["hold"]) for slot in (before, after)] == [("16", "0"), ("8", "1")]
+
+
 def test_the_socket_and_mps_are_private(fake_cli, tiny):
     with hosting(fake_cli, tiny, *ALONE) as host:
         paths = [fake_cli.folder / "cotenant", *fake_cli.folder.glob("cotenant/*"), host.mps_pipes()]

@@ -79,6 +79,12 @@ def test_a_pattern_finds_the_throughput_and_a_length_stops_the_command(fake_cli,
     assert (cotenant["throughput"], cotenant["retained"], cotenant["stopped"]) == (1200.5, 1, True)
 
 
+def test_a_command_gets_few_connections_unless_the_user_has_chosen(fake_cli, tiny):
+    fake_cli.environment["CUDA_DEVICE_MAX_COPY_CONNECTIONS"] = "7"
+    said = run(fake_cli, tiny, "--", "printenv", "CUDA_DEVICE_MAX_CONNECTIONS", "CUDA_DEVICE_MAX_COPY_CONNECTIONS")[2]
+    assert "4\n7\n" in said
+
+
 def test_a_command_that_fails_fails_the_run(fake_cli, tiny):
     cotenant, failures, _ = run(fake_cli, tiny, "--baseline", "--", *python("exit(7)"))
     assert failures == ["the command exited with status 7"]

@@ -1,6 +1,8 @@
 import os
 import re
 import select
+import socket
+import struct
 import subprocess
 import sys
 from itertools import pairwise
@@ -190,6 +192,16 @@ def test_an_idle_program_ends_its_claim(fake_host):
     fake_host.answer()
     until(lambda: fake_host.claim() == (0, 0))
     assert fake_host.service.pids
+
+
+def test_a_program_that_sends_nonsense_is_still_drained(fake_host):
+    fake_host.popen(["true"])
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.connect(fake_host.service._listener.getsockname())
+        for kind, body in [(b"J", b""), (b"R", b"x"), (b"T", b"[]"), (b"B", b""), (b"R", b"8 3\n")]:
+            connection.sendall(struct.pack("<cI", kind, len(body)) + body)
+        until(lambda: fake_host.service.tier_changes == 3)
+        assert fake_host.service.pids == [os.getpid()]
 
 
 def test_gates_are_opened_for_work_that_does_not_drain(fake_host):
