@@ -2,12 +2,16 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from cotenant.cli import setup
 from cotenant.cli.options import Backend
 from cotenant.controller.cores import split_cores
+from cotenant.controller.policy import Policy
 from cotenant.errors import InputError
 from cotenant.modes import Mode, Program
+from cotenant.scenarios.scenario import Scenario
+from cotenant.tenants.engine import read_files
 from cotenant.tenants.guest import GuestOptions
 from cotenant.tenants.service import NO_COUNTS
 
@@ -56,3 +60,19 @@ class Request:
             raise InputError("a command cannot go with --mode radio-only, which has no co-tenant")
         if self.command and self.backend == Backend.CPU:
             raise InputError("a command cannot go with --backend cpu, which shares no GPU")
+
+    def policy(self, scenario: Scenario) -> Policy:
+        return Policy(self.mode, scenario.deadline_us, scenario.lookahead_slots, self.tier, scenario.always_hold)
+
+    def program(self, scenario: Scenario) -> Program:
+        """Return the built-in co-tenant that is to run."""
+        return Program.NONE if self.command or self.mode == Mode.RADIO_ONLY else self.cotenant or scenario.cotenant
+
+    def cotenant_options(self, scenario: Scenario) -> dict[str, Any]:
+        """The scenario's options are for its own built-in co-tenant, and count only if that one is to run."""
+        return scenario.cotenant_options if self.program(scenario) == scenario.cotenant else {}
+
+    def check_files(self, scenario: Scenario) -> None:
+        """Read the co-tenant's files, so that what is wrong with them is told before the long preparation."""
+        if (options := self.cotenant_options(scenario)) and scenario.cotenant == Program.ENGINE:
+            read_files(**options)

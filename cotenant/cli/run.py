@@ -92,9 +92,11 @@ def run(
         raise InputError("--traffic cannot go with --interface, whose packets are the traffic")
     job = setup.read_job(scenario, traffic or [], cells, deadline_us, seed)
     setup.select_device(device)
-    summary = running.execute(job, request, {"traffic": [str(path) for path in traffic or []], "seed": seed})
+    summary, page = running.execute(job, request, {"traffic": [str(path) for path in traffic or []], "seed": seed})
     if as_json:
         print(json.dumps(summary))
     else:
         setup.console().print(render_summary(summary))
+        if page:
+            setup.console().print(f"Report: {page}", soft_wrap=True)
     raise typer.Exit(1 if summary["failures"] else 0)

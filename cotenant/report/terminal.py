@@ -166,7 +166,7 @@ def render_replay(summary: dict[str, Any]) -> RenderableType:
     return grid(rows + ([("Interrupted", "before the capture's end")] if summary["interrupted"] else []))
 
 
-def _summary_rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def summary_rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
     origin = (
         "a synthetic load"
         if summary["synthetic"]
@@ -206,4 +206,4 @@ def render_summary(summary: dict[str, Any]) -> RenderableType:
     elif not summary["failures"] and summary["work_slots"]:
         checked = "" if summary["fronthaul"] else ", and every result passed its check"
         lines.append(Text(f"p99.9 is within the deadline{checked}.", "green"))
-    return Group(grid(_summary_rows(summary)), Text(), *lines)
+    return Group(grid(summary_rows(summary)), Text(), *lines)

@@ -1,0 +1,166 @@
+"""All that is kept of one run: its totals, its record, its status, its summary and its page."""
+
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from cotenant.cli import setup
+from cotenant.cli.options import Backend
+from cotenant.cli.request import Request
+from cotenant.controller.slots import Length, Records
+from cotenant.controller.supervisor import Outcome
+from cotenant.errors import Interrupted
+from cotenant.gpu.driver import GpuInfo
+from cotenant.page.machine import describe_machine
+from cotenant.page.results import LATE
+from cotenant.page.series import Series
+from cotenant.report.monitor import Monitor
+from cotenant.report.record import FLUSH_TIMEOUT_S, RunRecord
+from cotenant.report.statistics import Statistics
+from cotenant.report.terminal import OVERLOAD_CAUSES
+from cotenant.storage import write_whole
+from inline.config.network import Network
+from inline.receiver.diagnosis import summarise
+
+
+def _backend_notes(network: Network) -> Iterator[str]:
+    for channel, on_cpu in (
+        ("PRACH", [not cell.prach_on_gpu for cell in network.cells]),
+        ("SRS", [bool(cell.srs) and not cell.srs_on_gpu for cell in network.cells]),
+    ):
+        if any(on_cpu):
+            where = "" if all(on_cpu) else f" in {sum(on_cpu)} of {len(on_cpu)} cells"
+            key = f"{channel.lower()}_rx_to_gpu"
+            yield f"{channel} runs on the CPU{where}, outside the deadline figures ({key} is false; see --backend)."
+
+
+def _received(statistics: Statistics) -> dict[str, Any]:
+    """The summary's keys for received packets, of which nothing says what was sent."""
+    figures, tally = statistics.figures(), statistics.tally
+    counts = {name.removeprefix("fronthaul."): count for name, count in tally.items() if name.startswith("fronthaul.")}
+    return {
+        "prach": figures["prach"] | {"sent": None, "false": None},
+        "srs": figures["srs"] | {"matched": None},
+        "wrong": None,
+        "fronthaul": summarise(counts, tally),
+    }
+
+
+def now() -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+
+
+class Recording:
+    """Opens the record at ``request.out``, until `close`. ``inputs`` join its settings. ``gpu`` is None on the CPU."""
+
+    def __init__(
+        self,
+        job: setup.Job,
+        request: Request,
+        gpu: GpuInfo | None,
+        length: Length,
+        inputs: dict[str, Any],
+        interrupt: threading.Event,
+    ) -> None:
+        self.job, self.request, self.length, self._gpu, self._interrupt = job, request, length, gpu, interrupt
+        scenario, obeys_config = job.scenario, gpu and request.backend == Backend.AUTO
+        self.notes = job.notes + list(_backend_notes(job.network) if obeys_config and job.network else [])
+        self.policy = request.policy(scenario)
+        self._settings = {
+            "started": now(),
+            "scenario": scenario.name,
+            "cells": job.num_cells,
+            "slot_us": job.slot_us,
+            "interface": request.interface,
+            "sm_step": request.host.sm_step,
+            "command": request.command and list(request.command.arguments),
+            "cotenant_options": request.cotenant_options(scenario),
+            **inputs,
+            **asdict(self.policy),
+            **asdict(length),
+            "gpu": gpu and {"name": gpu.name, "num_sms": gpu.num_sms, "cuda_version": gpu.cuda_version},
+        }
+        self.statistics = Statistics(scenario.deadline_us if gpu else None, job.slot_us)
+        self._series = Series(scenario.deadline_us) if gpu else None
+        with ExitStack() as stack:
+            self.record = stack.enter_context(closing(RunRecord(request.out, self._settings, is_timed=bool(gpu))))
+            monitor = Monitor(gpu, self._settings, self.statistics, self.record.folder, request.host.metrics)
+            self.monitor = stack.enter_context(closing(monitor))
+            self._owned = stack.pop_all()
+        self.record.checkpoint(lambda: self._summarise(Outcome([])))
+
+    def on_slots(self, records: Records, tally: Counter[str]) -> None:
+        self.record.add(records)
+        known = set(self.statistics.overloads)
+        self.statistics.add(records, tally)
+        if self._series:
+            self._series.add(records)
+        for cause in sorted(set(self.statistics.overloads) - known):
+            logging.getLogger("cotenant").warning(f"Overload: {OVERLOAD_CAUSES[cause]}.", extra={"event": "overload"})
+
+    def _summarise(self, outcome: Outcome) -> dict[str, Any]:
+        gpu, policy, statistics = self._gpu, self.policy, self.statistics
+        late = [] if statistics.holds_deadline else [f"{LATE} of {policy.deadline_us:g} µs"]
+        return {
+            "scenario": self.job.scenario.name,
+            "synthetic": self.job.network is None,
+            "backend": "gpu" if gpu else "cpu",
+            "gpu": gpu.name if gpu else None,
+            "mode": policy.mode if gpu else None,
+            "deadline_us": policy.deadline_us,
+            **statistics.figures(),
+            **({"fronthaul": None} if self.request.interface is None else _received(statistics)),
+            "cotenant": outcome.cotenant,
+            "power": outcome.power,
+            "response": outcome.response,
+            "loop": outcome.loop,
+            "gaps": outcome.gaps,
+            "interrupted": self._interrupt.is_set(),
+            "failures": outcome.failures + late,
+            "notes": self.notes,
+            "record": str(self.record.folder),
+        }
+
+    def finish(self, outcome: Outcome) -> dict[str, Any]:
+        """Complete the record, and return the summary."""
+        if not self.statistics.slots:
+            raise Interrupted("; ".join(["interrupted before the first slot", *outcome.failures]))
+        summary = self._summarise(outcome)
+        self.record.finish(summary)
+        return summary
+
+    def series(self) -> dict[str, Any] | None:
+        return self._series.figures(self.statistics.latency_us) if self._series else None
+
+    def close(self) -> None:
+        self._owned.close()
+
+    def write_page(self, summary: dict[str, Any]) -> Path | None:
+        """Add the page, after `close`. Whatever goes wrong, a disk that hangs included, costs only the page."""
+        ends: list[Path | str] = []
+
+        def write() -> None:
+            try:
+                from cotenant.page import html
+
+                if (path := self.record.folder / html.NAME).exists():
+                    ends.append(f"{html.NAME} is there already")
+                    return
+                write_whole(path, html.render_run(summary, self.series(), self._settings, describe_machine(self._gpu)))
+                ends.append(path)
+            except Exception as error:
+                ends.append(getattr(error, "strerror", None) or repr(error))
+
+        thread = threading.Thread(target=write, name="page", daemon=True)
+        thread.start()
+        thread.join(FLUSH_TIMEOUT_S)
+        if isinstance(end := ends[0] if ends else "it took too long", Path):
+            return end
+        setup.tell(f"{self.record.folder}: the record has no page ({end}).")
+        return None
