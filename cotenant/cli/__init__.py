@@ -4,7 +4,21 @@ import sys
 
 import typer
 
-from cotenant.cli import calibrate, doctor, emulate, execute, guard, inspect, plan, replay, run, serve, status, verify
+from cotenant.cli import (
+    calibrate,
+    compare,
+    doctor,
+    emulate,
+    execute,
+    guard,
+    inspect,
+    plan,
+    replay,
+    run,
+    serve,
+    status,
+    verify,
+)
 from cotenant.errors import CotenantError
 
 __all__: list[str] = []
@@ -23,6 +37,7 @@ _app.command()(status.status)
 _app.command()(doctor.doctor)
 _app.command()(calibrate.calibrate)
 _app.command()(plan.plan)
+_app.command()(compare.compare)
 _app.command()(emulate.emulate)
 _app.command()(replay.replay)
 _app.command()(inspect.inspect)
@@ -33,7 +48,7 @@ _app.command()(verify.verify)
 def main() -> None:
     arguments, command = sys.argv[1:], None
     # The parser would take the command's first word for the scenario.
-    if arguments[:1] in (["run"], ["serve"]) and "--" in arguments:
+    if arguments[:1] in (["run"], ["serve"], ["compare"]) and "--" in arguments:
         arguments, command = arguments[: arguments.index("--")], arguments[arguments.index("--") + 1 :]
     try:
         _app(arguments, prog_name="cotenant", obj=command)

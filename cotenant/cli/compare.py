@@ -1,0 +1,89 @@
+"""``cotenant compare``."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cotenant.cli import guests
+from cotenant.cli.options import (
+    Backend,
+    CellsOption,
+    CpuOption,
+    DeadlineOption,
+    DeviceOption,
+    JsonOption,
+    ScenarioArgument,
+    SeedOption,
+    SlotsOption,
+    StepOption,
+    TrafficOption,
+    WorkSlotsOption,
+)
+from cotenant.errors import InputError
+from cotenant.modes import Mode, Program
+
+
+def _read_modes(lists: list[str] | None) -> set[Mode]:
+    names = [name.strip() for each in lists or () for name in each.split(",")]
+    for name in names:
+        if name not in list(Mode):
+            raise InputError(f"--modes must be of {', '.join(Mode)}, with commas between them, got {name[:40]!r}")
+    return set(map(Mode, names or Mode))
+
+
+def compare(
+    context: typer.Context,
+    scenario: ScenarioArgument = "typical",
+    modes: Annotated[
+        list[str] | None, typer.Option(metavar="MODE,...", help=f"Of {', '.join(Mode)}. [default: all]")
+    ] = None,
+    traffic: TrafficOption = None,
+    cotenant: Annotated[
+        Program | None, typer.Option(help="The built-in co-tenant, in place of the scenario's.")
+    ] = None,
+    slots: SlotsOption = None,
+    work_slots: WorkSlotsOption = None,
+    seconds: Annotated[
+        float | None,
+        typer.Option(help="Each mode's radio time. [default: 50,000 slots with work; with no --load, a command's own]"),
+    ] = None,
+    cells: CellsOption = None,
+    deadline_us: DeadlineOption = None,
+    tier: Annotated[int | None, typer.Option(help="Give the radio this many SMs, in modes with a partition.")] = None,
+    sm_step: StepOption = 8,
+    seed: SeedOption = 0,
+    out: Annotated[
+        Path | None, typer.Option(help="The folder. One with a comparison is resumed. [default: runs/compare-<time>]")
+    ] = None,
+    load: guests.LoadOption = None,
+    throughput_pattern: guests.PatternOption = None,
+    device: DeviceOption = None,
+    cpu: CpuOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run the modes side by side, and write a report.
+
+    The co-tenant is the command after --, or else a built-in one. It also runs alone, as the baseline.
+    """
+    chosen = _read_modes(modes)
+
+    from cotenant.cli import comparing, setup
+    from cotenant.cli.request import HostOptions, Request
+    from cotenant.page.table import render_comparison
+
+    command = guests.read_options(context.obj, load, None, throughput_pattern, None, None, is_quiet=as_json)
+    span, host = setup.Span(slots, work_slots, seconds), HostOptions(False, sm_step, cpu, [], None)
+    request = Request(Mode.FULL, Backend.GPU, cotenant, span, tier, out, None, 1, host, command)
+    job = setup.read_job(scenario, traffic or [], cells, deadline_us, seed)
+    setup.select_device(device)
+    inputs = {"traffic": [str(path) for path in traffic or []], "seed": seed}
+    comparison = comparing.execute(job, request, chosen, inputs)
+    summary = comparison.summary()
+    if as_json:
+        print(json.dumps(summary))
+    else:
+        setup.console().print(render_comparison(comparison.results()))
+        setup.console().print(f"Report: {summary['report']}", soft_wrap=True)
+    raise typer.Exit(1 if summary["failures"] else 0)

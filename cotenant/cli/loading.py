@@ -1,0 +1,104 @@
+"""Time the radio beside a server under load. The server's start and its end stay outside the timed slots."""
+
+import shlex
+import threading
+from collections import Counter
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from cotenant.controller.door import Admission
+from cotenant.controller.policy import Policy
+from cotenant.controller.roster import LocalStay
+from cotenant.controller.run import _run_beside
+from cotenant.controller.slots import Countdown, Length, OnSlots, Records
+from cotenant.controller.supervisor import Outcome, Supervisor
+from cotenant.errors import CotenantError
+from cotenant.sizer.model import LatencyModel
+from cotenant.tenants.guest import Guest, GuestOptions
+from cotenant.tenants.keeper import Keeper
+from cotenant.tenants.load import Load
+
+_POLL_S = 0.005
+
+
+@dataclass(frozen=True, slots=True)
+class _Cues:
+    """In their order: the server has had its first round; the timed slots have begun; there are enough of them."""
+
+    warm: threading.Event = field(default_factory=threading.Event)
+    timed: threading.Event = field(default_factory=threading.Event)
+    enough: threading.Event = field(default_factory=threading.Event)
+
+
+class _Server(Guest):
+    """Is driven on cue, and not for a set time. It is over after its last round, but runs until `close`."""
+
+    def __init__(self, options: GuestOptions, admission: Admission, cues: _Cues) -> None:
+        self._cues, self.earlier_tier_changes = cues, 0
+        super().__init__(options, admission)
+
+    def _drive(self, load: Load) -> None:
+        load.warm_up()
+        if not self._stop.is_set():
+            self._cues.warm.set()
+        while not (self._cues.timed.wait(_POLL_S) or self._stop.is_set()):
+            pass
+        if service := self._command.service:
+            service.coverage.restart()
+            self.earlier_tier_changes = service.tier_changes
+        load.measure(self._tokens, lambda tokens: tokens.seconds > 0 and self._cues.enough.is_set())
+
+
+def run_loaded(
+    supervisor: Supervisor,
+    policy: Policy,
+    model: LatencyModel,
+    length: Length,
+    options: GuestOptions,
+    admission: Admission,
+    on_slots: OnSlots,
+) -> Outcome:
+    """``on_slots`` gets ``length`` from the schedule's first slot on, and then those to the end of the load's round."""
+    cues, countdown = _Cues(), Countdown(length)
+
+    def count(records: Records, tally: Counter[str]) -> None:
+        if not cues.timed.is_set():
+            return
+        on_slots(records, tally)
+        countdown.take(records)
+        if countdown.is_over:
+            cues.enough.set()
+
+    def run(forward: OnSlots, is_over: Callable[[], bool]) -> Outcome:
+        # The radio runs during the start as well, since the server's kernels are tuned for the halves that it leaves.
+        start = supervisor.run(policy, model, Length(), forward, lambda: cues.warm.is_set() or is_over())
+        if is_over() or not cues.warm.is_set():
+            return start
+
+        def begin(records: Records, tally: Counter[str]) -> None:
+            cues.timed.set()
+            forward(records, tally)
+
+        timed = supervisor.run(policy, model, Length(), begin, is_over)
+        restarted = ["the radio was restarted, and the server with it, during the timed slots"] if timed.gaps else []
+        return replace(
+            timed, failures=[f"during the start, {each}" for each in start.failures] + timed.failures + restarted
+        )
+
+    with (
+        closing(LocalStay(supervisor.roster, shlex.join(options.arguments))) as stay,
+        closing(Keeper(partial(_Server, options, admission, cues), stay)) as keeper,
+    ):
+        outcome = _run_beside(run, keeper, count, ends_with_it=True)
+    server = keeper.tenant
+    failures = outcome.failures + (server.failures() if server else [])
+    if not (server and cues.timed.is_set()):
+        supervisor.check_interrupt()
+        raise CotenantError(f"the server at {options.load} was never measured: {'; '.join(failures) or 'it ended'}")
+    if not (failures or (cues.enough.is_set() and server.figures()["stopped"])):
+        failures = ["the server ended before the timed slots did"]
+    figures = server.figures() | {"restarts": keeper.restarts}
+    figures["tier_changes"] -= server.earlier_tier_changes
+    return replace(outcome, cotenant=figures, failures=failures)
