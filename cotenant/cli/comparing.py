@@ -15,10 +15,10 @@ from typing import Any
 
 from cotenant.cli import setup
 from cotenant.cli.comparison import Comparison
-from cotenant.cli.loading import run_loaded
 from cotenant.cli.recording import Recording
 from cotenant.cli.request import Request
 from cotenant.cli.running import Run
+from cotenant.controller.loading import run_loaded
 from cotenant.controller.run import Baseline, add_baseline, run_command
 from cotenant.controller.slots import Length
 from cotenant.controller.supervisor import Outcome, Supervisor

@@ -121,7 +121,7 @@ class _BuiltIn:
         self._owned.close()
 
 
-def _run_beside(run: _Run, keeper: Keeper[Any], on_slots: OnSlots, *, ends_with_it: bool) -> Outcome:
+def run_beside(run: _Run, keeper: Keeper[Any], on_slots: OnSlots, *, ends_with_it: bool) -> Outcome:
     """The keeper starts after the first slot, off the thread that takes the radio's records."""
     stop = threading.Event()
     keeping: list[Future[None]] = []
@@ -160,7 +160,7 @@ def run_timed(
     with closing(make()) as first, closing(LocalStay(supervisor.roster, baseline.program)) as stay:
         keeper: Keeper[_BuiltIn] = Keeper(lambda: (make() if keeper.tenant else first).begin(), stay)
         with closing(keeper):
-            outcome = _run_beside(partial(supervisor.run, policy, model, length), keeper, on_slots, ends_with_it=False)
+            outcome = run_beside(partial(supervisor.run, policy, model, length), keeper, on_slots, ends_with_it=False)
             figures, failures = (keeper.tenant or first.begin()).finish()
     return replace(outcome, cotenant=figures | {"restarts": keeper.restarts}, failures=outcome.failures + failures)
 
@@ -181,7 +181,7 @@ def run_command(
         closing(LocalStay(supervisor.roster, shlex.join(options.arguments))) as stay,
         closing(Keeper(partial(Guest, options, admission), stay)) as keeper,
     ):
-        outcome = _run_beside(
+        outcome = run_beside(
             partial(supervisor.run, policy, model, length), keeper, on_slots, ends_with_it=ends_with_it
         )
     if not (guest := keeper.tenant):

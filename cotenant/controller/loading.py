@@ -11,7 +11,7 @@ from functools import partial
 from cotenant.controller.door import Admission
 from cotenant.controller.policy import Policy
 from cotenant.controller.roster import LocalStay
-from cotenant.controller.run import _run_beside
+from cotenant.controller.run import run_beside
 from cotenant.controller.slots import Countdown, Length, OnSlots, Records
 from cotenant.controller.supervisor import Outcome, Supervisor
 from cotenant.errors import CotenantError
@@ -91,7 +91,7 @@ def run_loaded(
         closing(LocalStay(supervisor.roster, shlex.join(options.arguments))) as stay,
         closing(Keeper(partial(_Server, options, admission, cues), stay)) as keeper,
     ):
-        outcome = _run_beside(run, keeper, count, ends_with_it=True)
+        outcome = run_beside(run, keeper, count, ends_with_it=True)
     server = keeper.tenant
     failures = outcome.failures + (server.failures() if server else [])
     if not (server and cues.timed.is_set()):
