@@ -53,9 +53,7 @@ def run(
             help="Stop after this much radio time. [default: 10; 0.1 on the CPU; no end with a command or an interface]"
         ),
     ] = None,
-    forever: Annotated[
-        bool, typer.Option("--forever", help="Stop only on a signal, even if the command ends.")
-    ] = False,
+    forever: Annotated[bool, typer.Option("--forever", help="Run until a signal, even if the command ends.")] = False,
     cells: CellsOption = None,
     deadline_us: DeadlineOption = None,
     tier: TierOption = None,
