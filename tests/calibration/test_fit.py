@@ -125,7 +125,8 @@ def test_a_profile_serves_only_its_own_build_and_driver(family):
     profile.save()
     assert Profile.find(GPU, "build-1") == profile
     others = Profile.find(GPU, "build-2"), Profile.find(replace(GPU, cuda_version="13.1"), "build-1")
-    assert [(each.kinds, each.stale_cause(kinds)) for each in others] == [({}, "build of the kernels"), ({}, "driver")]
+    causes = ["build of the kernels, or another --sm-step", "driver"]
+    assert [(each.kinds, each.stale_cause(kinds)) for each in others] == [({}, cause) for cause in causes]
     assert profile.stale_cause([CELL]) is None
 
 

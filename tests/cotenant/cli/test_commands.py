@@ -28,10 +28,6 @@ def run(cli, *arguments):
     return summary["cotenant"], [each for each in summary["failures"] if "deadline" not in each], done.stderr
 
 
-def was_drained(cli):
-    return (cli.folder / "command.log").read_text().splitlines()[-2:] == ["lanes busy", "lanes idle"]
-
-
 def test_a_run_lasts_as_long_as_its_command(fake_cli, tiny, program):
     cotenant, failures, said = run(fake_cli, tiny, "--baseline", "--", *program("updates"))
     assert (failures, cotenant["exit_status"], cotenant["stopped"], cotenant["unit"]) == ([], 0, False, "runs/s")
@@ -55,6 +51,7 @@ def test_a_command_is_counted_and_then_gated_by_its_counts(fake_cli, tiny, progr
 
 
 def test_an_interrupt_drains_the_command_before_it_is_signalled(fake_cli, tiny, program):
+    (fake_cli.folder / "command.log").symlink_to("driver.log")
     process = fake_cli.start(
         "run", tiny, "--out", "record", "--", "sh", "-c", '"$@" || true', "sh", *program("busy", "never")
     )
@@ -63,8 +60,9 @@ def test_an_interrupt_drains_the_command_before_it_is_signalled(fake_cli, tiny, 
     os.killpg(process.pid, signal.SIGINT)
     assert process.wait(120) in EITHER
     assert "Interrupted" in process.communicate()[0]
-    assert was_drained(fake_cli)
-    assert "mps terminate_client" in (fake_cli.folder / "driver.log").read_text()
+    log = (fake_cli.folder / "driver.log").read_text().splitlines()
+    before = [line for line in log[: log.index("mps terminate_client")] if line.startswith("lanes")]
+    assert before[-2:] == ["lanes busy", "lanes idle"]
     assert "8" in {row["claimed_tier"] for row in fake_cli.slots("record")}
 
 

@@ -72,6 +72,7 @@ def test_a_stale_profile_is_used_with_a_note(plan, cli_without_gpu):
 )
 def test_bad_input_is_explained(cli_without_gpu, arguments, message):
     cli_without_gpu.write("tiny.yml", TINY)
+    cli_without_gpu.environment["COTENANT_CACHE_DIR"] = "cache"  # with no profile of another test
     assert message in cli_without_gpu(*arguments, status=2).stderr
 
 

@@ -38,9 +38,9 @@ def test_holds_follow_the_config_on_the_wall_clock(serve, linked_cli):
     until(lambda: any(each["throughput"] for each in host.status()["cotenants"]))
     table = host.holds()
     assert table["published"] - table["expired"] <= 6
-    # From the middle of slot 7 to 800 µs after slot 9. The fake card's clock is the wall's, and is seen a little late.
+    # From the middle of slot 7 to 800 µs after slot 9. The fake card's clock is the wall's. The fit errs either way.
     assert set(table["holds"]["lease_ns"]) == {2_050_000}
-    assert all(0 <= (3_850_000 - start) % (5 * MS) < 2 * MS for start in table["holds"]["start_ns"].tolist())
+    assert all((start - 3_850_000 + MS // 2) % (5 * MS) < MS for start in table["holds"]["start_ns"].tolist())
     assert abs(int(table["holds"]["start_ns"].max()) - time.time_ns()) < 60e9
     summary = host.finish(status=0)
     assert summary["gnb"]["held_share"] == 0.41 and summary["gnb"]["holds"] > 0
