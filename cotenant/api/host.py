@@ -51,7 +51,6 @@ class Scenario:
 
 def _results(statistics: Statistics, outcome: Outcome) -> Results:
     figures, cotenant = statistics.figures(), outcome.cotenant or {}
-    late = [] if statistics.holds_deadline else [f"p99.9 is past the deadline of {statistics.deadline_us:g} µs"]
     return Results(
         **{key: figures[key] for key in ("slots", "work_slots", "misses", "held", "wrong")},
         latency_us=Percentiles(**figures["latency_us"]),
@@ -60,7 +59,7 @@ def _results(statistics: Statistics, outcome: Outcome) -> Results:
         throughput=cotenant.get("throughput"),
         unit=cotenant.get("unit"),
         retained=cotenant.get("retained"),
-        failures=(*outcome.failures, *late),
+        failures=(*outcome.failures, *statistics.failures()),
     )
 
 

@@ -18,7 +18,6 @@ from cotenant.controller.supervisor import Outcome
 from cotenant.errors import Interrupted
 from cotenant.gpu.driver import GpuInfo
 from cotenant.page.machine import describe_machine
-from cotenant.page.results import LATE
 from cotenant.page.series import Series
 from cotenant.report.monitor import Monitor
 from cotenant.report.record import FLUSH_TIMEOUT_S, RunRecord
@@ -54,6 +53,14 @@ def _received(statistics: Statistics) -> dict[str, Any]:
 
 def now() -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+
+
+def count_slots(statistics: Statistics, records: Records, tally: Counter[str]) -> None:
+    """Add them, and warn of each cause of overload the first time that it comes."""
+    known = set(statistics.overloads)
+    statistics.add(records, tally)
+    for cause in sorted(set(statistics.overloads) - known):
+        logging.getLogger("cotenant").warning(f"Overload: {OVERLOAD_CAUSES[cause]}.", extra={"event": "overload"})
 
 
 class Recording:
@@ -97,16 +104,12 @@ class Recording:
 
     def on_slots(self, records: Records, tally: Counter[str]) -> None:
         self.record.add(records)
-        known = set(self.statistics.overloads)
-        self.statistics.add(records, tally)
+        count_slots(self.statistics, records, tally)
         if self._series:
             self._series.add(records)
-        for cause in sorted(set(self.statistics.overloads) - known):
-            logging.getLogger("cotenant").warning(f"Overload: {OVERLOAD_CAUSES[cause]}.", extra={"event": "overload"})
 
     def _summarise(self, outcome: Outcome) -> dict[str, Any]:
         gpu, policy, statistics = self._gpu, self.policy, self.statistics
-        late = [] if statistics.holds_deadline else [f"{LATE} of {policy.deadline_us:g} µs"]
         return {
             "scenario": self.job.scenario.name,
             "synthetic": self.job.network is None,
@@ -122,7 +125,7 @@ class Recording:
             "loop": outcome.loop,
             "gaps": outcome.gaps,
             "interrupted": self._interrupt.is_set(),
-            "failures": outcome.failures + late,
+            "failures": outcome.failures + statistics.failures(),
             "notes": self.notes,
             "record": str(self.record.folder),
         }

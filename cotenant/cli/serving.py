@@ -4,7 +4,6 @@ import logging
 import math
 import shlex
 import threading
-import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -17,6 +16,7 @@ from calibration import recorded
 from calibration.profile import Profile
 from cotenant import document
 from cotenant.cli import setup
+from cotenant.cli.recording import count_slots, now
 from cotenant.controller.cores import split_cores
 from cotenant.controller.door import Admission, Door
 from cotenant.controller.policy import Policy
@@ -32,7 +32,6 @@ from cotenant.modes import Mode, Program
 from cotenant.report.monitor import Monitor
 from cotenant.report.record import RunRecord
 from cotenant.report.statistics import Statistics
-from cotenant.report.terminal import OVERLOAD_CAUSES
 from cotenant.scenarios import scenario as scenarios
 from cotenant.sizer.model import LatencyModel
 from cotenant.tenants.guest import GuestOptions
@@ -250,7 +249,7 @@ def execute(request: Request, served: Gnb | L1Options) -> dict[str, Any]:
         raise InputError(f"{option} must be one of {', '.join(map(str, tiers))} on {gpu.name}, got {served.tier}")
     policy, slot_us = Policy(request.mode, request.deadline_us, tier=served.tier), served.slot_us or _SLOT_US
     settings = {
-        "started": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+        "started": now(),
         "scenario": str(gnb.config) if gnb else "cotenant.h",
         "slot_us": slot_us,
         "command": request.command and list(request.command.arguments),
@@ -268,16 +267,12 @@ def execute(request: Request, served: Gnb | L1Options) -> dict[str, Any]:
         def on_slots(records: Records, tally: Counter[str]) -> None:
             if gnb:  # whose slots are not seen
                 return
-            known = set(statistics.overloads)
             record.add(records)
-            statistics.add(records, tally)
-            for cause in set(statistics.overloads) - known:
-                _log.warning(f"Overload: {OVERLOAD_CAUSES[cause]}.", extra={"event": "overload"})
+            count_slots(statistics, records, tally)
 
         service = _Service(request, policy, slot_us, gpu, interrupt, monitor, on_slots, notes)
         serve: Callable[[Any], tuple[Outcome, dict[str, Any]]] = service.serve_gnb if gnb else service.serve_l1
         outcome, figures = serve(served)
-        late = [] if statistics.holds_deadline else [f"p99.9 is past the deadline of {policy.deadline_us:g} µs"]
         summary = {
             **head,
             **{
@@ -286,7 +281,7 @@ def execute(request: Request, served: Gnb | L1Options) -> dict[str, Any]:
             **figures,
             **{key: getattr(outcome, key) for key in ("cotenant", "power", "response")},
             "interrupted": interrupt.is_set(),
-            "failures": outcome.failures + late,
+            "failures": outcome.failures + statistics.failures(),
             "notes": notes,
             "record": str(record.folder) if statistics.slots else None,
         }

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from cotenant.modes import Mode
+from cotenant.report.statistics import LATE
 
 HEADLINE_SLOTS, POINT_SLOTS = 50_000, 5_000
 """The slots with work that a p99.9 needs, and that a p99 does."""
 
 ALLOWED_MISS_RATE = 0.001
-LATE = "p99.9 is past the deadline"
-"""How the failure of a missed deadline begins."""
 
 _LABELS = {"p50": "p50", "p99": "p99", "p999": "p99.9", "max": "max"}
 

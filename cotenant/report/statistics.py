@@ -15,6 +15,9 @@ __all__ = ["Statistics", "percentiles"]
 _RECENT_SLOTS = 2000
 _USUAL_SLOT_US = 500.0
 
+LATE = "p99.9 is past the deadline"
+"""How the failure of a missed deadline begins."""
+
 
 class Statistics:
     """Totals over the slots so far, in constant memory. With no ``deadline_us``, the slots were off the clock.
@@ -85,6 +88,9 @@ class Statistics:
     def holds_deadline(self) -> bool:
         """Whether p99.9 is within the deadline."""
         return self.misses <= self.work_slots // 1000
+
+    def failures(self) -> list[str]:
+        return [] if self.holds_deadline else [f"{LATE} of {self.deadline_us:g} µs"]
 
     def figures(self) -> dict[str, Any]:
         tally, is_timed = self.tally, self.deadline_us is not None
