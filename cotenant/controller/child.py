@@ -77,7 +77,7 @@ class Child:
 
     def abort(self) -> None:
         """End it now if MPS lets go of it, or else as `close` does."""
-        if self._process.poll() is None and self._mps and self._mps.terminate_client(self.pid):
+        if self._process.poll() is None and self._mps and self._mps.terminate_client(self.pid, is_client=True):
             self._process.kill()
         self.close()
 
@@ -87,7 +87,7 @@ class Child:
         try:
             self._process.wait(DRAIN_TIMEOUT_S)
         except subprocess.TimeoutExpired:
-            if self._mps and not self._mps.terminate_client(self.pid):
+            if self._mps and not self._mps.terminate_client(self.pid, is_client=True):
                 raise CotenantError(
                     f"{self._name} (process {self.pid}) does not stop, and MPS could not detach it"
                 ) from None

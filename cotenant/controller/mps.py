@@ -101,14 +101,17 @@ class Mps:
     def terminate_client(self, pid: int, *, is_client: bool = False) -> bool:
         """End a process's work on the GPU, and return whether it is now safe to kill.
 
-        One that ``is_client`` must be found: a daemon outside its container knows it by another number.
+        One that ``is_client`` must be found, unless there is no client at all: a daemon outside its container knows
+        it by another number.
         """
-        servers = self._command("get_server_list")
-        if servers is None:
+        if (servers := self._command("get_server_list")) is None:
             return False
-        own = [each for each in servers.split() if str(pid) in (self._command(f"get_client_list {each}") or "").split()]
-        answers = [(self._command(f"terminate_client {server} {pid}") or "").strip() for server in own]
-        return all(answer == "0" for answer in answers) and bool(own or not is_client)
+        clients = {server: self._command(f"get_client_list {server}") for server in servers.split()}
+        own = [server for server, listed in clients.items() if str(pid) in (listed or "").split()]
+        if not own:
+            return all(listed is not None and not (is_client and listed.split()) for listed in clients.values())
+        answers = [self._command(f"terminate_client {server} {pid}") for server in own]
+        return all((answer or "").strip() == "0" for answer in answers)
 
     def close(self) -> None:
         if self._folder:

@@ -30,10 +30,22 @@ def test_a_stuck_client_is_detached_before_it_is_killed(fake_cli, stuck):
         os.kill(process.pid, 0)
 
 
-def test_a_client_that_cannot_be_detached_is_not_killed(stuck):
+@pytest.mark.parametrize("end", ["close", "abort"])
+@pytest.mark.parametrize(
+    "daemon", [{"FAKE_CUDA_REFUSE": "terminate_client"}, {"FAKE_MPS_CLIENT": "1"}], ids=["refuses", "has other numbers"]
+)
+def test_a_client_that_cannot_be_detached_is_not_killed(stuck, daemon, end):
     process, mps = stuck
-    mps.environment["FAKE_CUDA_REFUSE"] = "terminate_client"
+    mps.environment |= daemon
     with pytest.raises(CotenantError, match="MPS could not detach it"):
-        process.close()
+        getattr(process, end)()
     os.kill(process.pid, signal.SIGKILL)  # raises if it has gone
     process.close()
+
+
+def test_a_stuck_child_is_killed_if_nothing_is_on_the_gpu(stuck):
+    process, mps = stuck
+    mps.environment["FAKE_MPS_CLIENT"] = " "
+    process.abort()
+    with pytest.raises(ProcessLookupError):
+        os.kill(process.pid, 0)
