@@ -32,6 +32,7 @@ class SyntheticOptions:
     """The keys of a scenario's ``synthetic`` block; `docs/scenarios.md` explains them."""
 
     cells: int
+    period_slots: int
     read_mb: float
     median_us: float
     median_cells: int
@@ -44,7 +45,7 @@ class SyntheticOptions:
 
 def read_options(scenario: Scenario, cells: int | None) -> SyntheticOptions:
     section = scenario.root.section("synthetic")
-    section.allow_only("cells", "read_mb", "median_us", "median_sms", "swing")
+    section.allow_only("cells", "period_slots", "read_mb", "median_us", "median_sms", "swing")
     swing = section.section("swing")
     swing.allow_only("min_cells", "min_dwell_ms", "max_dwell_ms", "notice_ms")
     written = section.integer("cells", 13, range(1, MAX_CELLS + 1))
@@ -53,6 +54,7 @@ def read_options(scenario: Scenario, cells: int | None) -> SyntheticOptions:
     min_dwell_ms = swing.number("min_dwell_ms", 10, 0.5, 60_000)
     return SyntheticOptions(
         cells=cells,
+        period_slots=section.integer("period_slots", 1, range(1, 21)),
         read_mb=section.number("read_mb", 17.2, 0.001, 100),
         median_us=section.number("median_us", 350, 0, 100_000),
         median_cells=written,
@@ -69,7 +71,7 @@ def spec(options: SyntheticOptions, seed: int) -> WorkloadSpec:
 
 
 class SyntheticWorkload(Workload):
-    """In every slot, each cell reads its bytes from HBM and then does its share of arithmetic."""
+    """In every slot with work, each cell reads its bytes from HBM and then does its share of arithmetic."""
 
     slot_us = SLOT_US
     descriptor_words = 5
@@ -85,6 +87,9 @@ class SyntheticWorkload(Workload):
         self.notice_slots = round(chosen.notice_ms * 1000 / SLOT_US)
         shape = f"{chosen.read_mb:g}MB, {chosen.median_cells} take {chosen.median_us:g}us on {chosen.median_sms}"
         self.kinds = (Kind(f"synthetic cell {shape}", chosen.cells),)
+
+    def usual_counts(self) -> Counter[tuple[int, ...]]:
+        return super().usual_counts() + Counter({(0,): self._options.period_slots - 1})
 
     def _cell_counts(self) -> Iterator[int]:
         """Swing between the extremes, starting high, with log-uniform dwells."""
@@ -104,7 +109,8 @@ class SyntheticWorkload(Workload):
             first += cells
 
     def slots(self) -> Iterator[SlotWork]:
-        return self._describe(self._cell_counts())
+        period = self._options.period_slots
+        return self._describe(0 if slot % period else cells for slot, cells in enumerate(self._cell_counts()))
 
     def mixed(self, counts: Sequence[int]) -> Iterator[SlotWork]:
         return self._describe(repeat(counts[0]))

@@ -24,6 +24,13 @@ def test_bursty_swings_with_dwells_of_10_ms_to_1_s_announced_100_ms_ahead():
     assert workload.notice_slots == 200
 
 
+def test_a_period_leaves_the_slots_between_idle(tmp_path):
+    (path := tmp_path / "sparse.yml").write_text("synthetic: {cells: 2, period_slots: 3}")
+    workload = read_job(str(path)).workload.build()
+    assert [work.counts[0] for work in islice(workload.slots(), 7)] == [2, 0, 0, 2, 0, 0, 2]
+    assert workload.usual_counts() == {(2,): 1, (0,): 2}
+
+
 def test_tuning_brings_the_median_to_its_target():
     def gpu_time_us(slots, tier):
         _, vectors, rounds = next(slots).descriptor.tolist()
