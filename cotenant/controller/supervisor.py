@@ -68,6 +68,7 @@ class Supervisor:
     build : str
         Identifies the workload's kernels, and the step of the tiers.
     slot_us : float
+    mps : Mps
     roster : Roster
     on_listening : callable
         Called when a workload whose slots arrive by themselves has started to take them.
@@ -87,7 +88,7 @@ class Supervisor:
         self.on_listening: Callable[[], None] = lambda: None
         with ExitStack() as stack:
             self._station = stack.enter_context(closing(Station(gpu, cpu)))
-            self._mps, self._files, self.roster = self._station.mps, self._station.files, self._station.roster
+            self.mps, self._files, self.roster = self._station.mps, self._station.files, self._station.roster
             self._prepared = stack.enter_context(ExitStack())
             self.prepare(workload)
             self._owned = stack.pop_all()
@@ -96,7 +97,7 @@ class Supervisor:
         """Replace the radio, between runs. Co-tenants that are idle may stay. With ``signals``, it raises flags."""
         self._workload, self._signals = workload, signals
         self._prepared.close()
-        self._radio = self._prepared.enter_context(self._child("the radio", "cotenant.controller.radio", self._mps))
+        self._radio = self._prepared.enter_context(self._child("the radio", "cotenant.controller.radio", self.mps))
         settings = {"core": self._station.core, "signals": signals, "sm_step": self._sm_step}
         ready = self._radio.ask("start", workload=asdict(workload), files=asdict(self._files), **settings)
         self.slot_us: float = ready["slot_us"]
@@ -130,7 +131,7 @@ class Supervisor:
     def cotenant(self, program: str, options: Options = DEFAULTS, *, partitioned: bool, gated: bool) -> Iterator[Meter]:
         """Run a built-in co-tenant beside the radio, with flag gates if that signals. Leaving the block drains it."""
         gate = (Gate.FLAG if self._signals else Gate.TIMETABLE) if gated else None
-        with self._child("the co-tenant", "cotenant.tenants.process", self._mps) as child:
+        with self._child("the co-tenant", "cotenant.tenants.process", self.mps) as child:
             yield Meter(
                 child, program, asdict(self._files), options, sm_step=self._sm_step if partitioned else None, gate=gate
             )
@@ -189,7 +190,7 @@ class Supervisor:
 
     def _start_again(self) -> None:
         self._radio.abort()
-        self._mps.revive()
+        self.mps.revive()
         self.prepare(self._workload, signals=self._signals)
 
     def _stream(self, request: str, on_slots: OnSlots, is_over: Callable[[], bool], **fields: Any) -> Outcome:

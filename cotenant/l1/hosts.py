@@ -66,7 +66,7 @@ class _Outside(Supervisor):
         super().__init__(gpu, WorkloadSpec("", {}), interrupt, cpu=cpu)
         self.core, self.slot_us = self._station.core, slot_us
         self.environment = {
-            name: self._mps.environment.get(name, self._mps.pipes)
+            name: self.mps.environment.get(name, self.mps.pipes)
             for name in ("CUDA_MPS_PIPE_DIRECTORY", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_MAX_CONNECTIONS")
         }
 
@@ -115,7 +115,7 @@ class L1Host(_Outside):
         if self.declaration not in (None, declaration):
             raise Refusal("its config differs from that of the L1 that this host was planned for; start serve again")
         try:
-            self._mps.revive()
+            self.mps.revive()
         except UnavailableError as error:
             raise Refusal(str(error)) from None
 
@@ -265,7 +265,7 @@ class PatternHost(_Outside):
 
     def start(self) -> None:
         """It comes before any co-tenant."""
-        self._publisher = self._owned.enter_context(self._child("the pattern", "cotenant.l1.pattern", self._mps))
+        self._publisher = self._owned.enter_context(self._child("the pattern", "cotenant.l1.pattern", self.mps))
         self._publisher.ask("start", tier=self._tier, files=asdict(self._files), holds=self._pattern.holds)
         os.pwrite(self._files.host, np.int64(self._tier).tobytes(), 0)  # the floor
 
