@@ -41,6 +41,7 @@ class Table:
 
 class Sizer:
     drift: float
+    follows_drift: bool
     def __init__(
         self,
         unheld: Table,

@@ -102,7 +102,9 @@ class Policy:
             unheld = alone if self.mode == Mode.RADIO_ONLY else beside.plus(alone, slowdown)
             tables = (unheld, held.plus(alone, slowdown), model.critical.table(columns))
             made = Sizer(*tables, allowed, holds, *limits)
-            return adapted(replace(made, response=SMALLEST_SAFE) if self.mode == Mode.BEAVER else made, workload, usual)
+            if self.mode == Mode.BEAVER:  # whose policy has a fixed reserve, and never pauses the co-tenant
+                made = replace(made, response=SMALLEST_SAFE, last_resort=allowed[-1], follows_drift=False)
+            return adapted(made, workload, usual)
 
         def rank(sizer: Sizer, share: float) -> tuple[bool, float, float]:
             tail_us = sizer.tail_us(worst, sizer.choose(worst))

@@ -57,6 +57,7 @@ NB_MODULE(_native, module) {
         .def(nb::init<Table, Table, Table, Tiers, std::vector<int>, Counts, Tiers, std::vector<bool>, int64_t, double,
                       double>())
         .def_rw("drift", &Sizer::drift)
+        .def_rw("follows_drift", &Sizer::follows_drift)
         .def("steer", &Sizer::steer)
         .def("choose_each", [](Sizer& sizer, const Counts& counts) {
             if (counts.size() % sizer.num_kinds()) throw nb::value_error("expected one count for each kind");

@@ -59,6 +59,7 @@ public:
     }
 
     double drift = 0;
+    bool follows_drift = true;
 
     size_t num_kinds() const { return stages_.size(); }
     bool may_hold() const { return may_hold_; }

@@ -49,6 +49,7 @@ void SlotLoop::predict(Lane& lane) {
 
 // Waiting for the loop itself, or for the slot before, is not this slot's doing.
 void SlotLoop::observe(const Lane& lane, int64_t seen_ns, int64_t gpu_ns) {
+    if (!sizer_->follows_drift) return;
     const double own_us = microseconds(seen_ns - std::max(lane.begin_ns, last_seen_ns_));
     const double excess_us = std::max<double>(microseconds(gpu_ns), own_us - lane.reserve_us) - lane.gpu_us;
     drift_.add(last_seen_ns_ = seen_ns, excess_us / sizer_->drift_base_us(lane.gpu_us));

@@ -38,7 +38,8 @@ class Sizer:
         A tier that the co-tenant always leaves free, or 0. A larger one is then taken only when it is needed, since
         the co-tenant gets no notice of it.
     drift : float
-        By what share slots have lately taken longer than predicted.
+        By what share slots have lately taken longer than predicted. The slot loop updates it if it
+        ``follows_drift``.
     """
 
     unheld: Table
@@ -52,6 +53,7 @@ class Sizer:
     response: Response = ASSUMED
     floor: int = 0
     drift: float = 0.0
+    follows_drift: bool = True
 
     @property
     def lowest(self) -> int:
@@ -121,5 +123,5 @@ class Sizer:
         tables = (table(self.unheld), table(held), table(self.critical))
         sizer = _native.Sizer(*tables, held.tiers.tolist(), held.stages, held.pieces, self.tiers, self.holds, *limits)
         sizer.steer(self.floor, *self.response)
-        sizer.drift = self.drift
+        sizer.drift, sizer.follows_drift = self.drift, self.follows_drift
         return sizer

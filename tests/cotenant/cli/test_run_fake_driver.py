@@ -107,13 +107,28 @@ def test_an_overload_pauses_the_cotenant_and_gives_the_radio_the_whole_card(fake
     assert (last["tier"], last["claimed_tier"], last["overload"]) == ("24", "0", "load")
 
 
-def test_slots_that_outlast_the_profile_grow_the_reserve_until_no_tier_is_enough(fake_cli, tiny):
+@pytest.fixture
+def optimistic(fake_cli, tiny):
+    """The scenario, with a profile by which slots take no time."""
     (path,) = (fake_cli.folder / "cache/profiles").glob("*.json")
     stored = json.loads(path.read_text())
     for terms in (curve["terms"] for kind in stored["kinds"].values() for curve in kind["curves"].values()):
         terms |= {name: np.zeros_like(value).tolist() for name, value in terms.items() if name != "knots"}
+    for kind in stored["kinds"].values():
+        kind["beaver"] = {curve: [0] * len(terms) for curve, terms in kind["beaver"].items()}
     path.write_text(json.dumps(stored))
-    summary = fake_cli.json("run", tiny, "--work-slots", 20, "--deadline-us", 10, "--mode", "radio-only", status=1)
+    return tiny
+
+
+def test_beaver_keeps_its_reserve_however_long_slots_take(fake_cli, optimistic):
+    options = ("--work-slots", 20, "--deadline-us", 10, "--mode", "beaver", "--cotenant", "none")
+    summary = fake_cli.json("run", optimistic, *options, status=1)
+    assert (list(summary["tiers"]), summary["max_drift"], summary["overload"]) == (["8"], 0, {"load": 0, "drift": 0})
+
+
+def test_slots_that_outlast_the_profile_grow_the_reserve_until_no_tier_is_enough(fake_cli, optimistic):
+    options = ("--work-slots", 20, "--deadline-us", 10, "--mode", "radio-only")
+    summary = fake_cli.json("run", optimistic, *options, status=1)
     ran = [slot for slot in fake_cli.slots(summary["record"]) if slot["status"] == "done"]
     assert (ran[0]["tier"], ran[0]["drift"], ran[-1]["tier"], ran[-1]["overload"]) == ("8", "0.000", "24", "drift")
     assert (summary["overload"]["load"], summary["max_drift"] > 2) == (0, True)
