@@ -5,26 +5,20 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 from cotenant.controller.policy import Policy
 from cotenant.controller.slots import Length, Records
 from cotenant.report.statistics import Statistics
-from experiments.sharing import Bench
+from experiments.bench import Bench, outcome_figures, radio_figures
+from experiments.store import Figures
 
-Figures = dict[str, Any]
 
-_RADIO_KEYS = (
-    "work_slots",
-    "misses",
-    "latency_us",
-    "gpu_time_us",
-    "tiers",
-    "tier_changes",
-    "held",
-    "squeezed",
-    "wrong",
-)
+def logged(command: list[str], log: Path) -> list[str]:
+    """Return ``command`` with all its output sent to ``log``, which starts empty."""
+    log.write_text("")
+    return ["sh", "-c", 'exec "$@" >"$0" 2>&1', str(log), *command]
 
 
 def beside(
@@ -44,5 +38,6 @@ def beside(
     with ThreadPoolExecutor(1) as thread:
         working = thread.submit(lambda: started.wait(30) and work(phases))
         outcome = bench.supervisor.run(policy, bench.model, Length(), keep, working.done)
-    radio = {name: {key: each.figures()[key] for key in _RADIO_KEYS} for name, each in phases.items()}
-    return {"result": working.result(), "radio": radio, "power": outcome.power, "failures": outcome.failures}
+    bench.supervisor.check_interrupt()
+    radio = {name: radio_figures(each) for name, each in phases.items()}
+    return {"result": working.result(), "radio": radio, **outcome_figures(outcome)}

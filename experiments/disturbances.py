@@ -12,14 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from cotenant.cli.setup import require_gpu
+from cotenant.cli.setup import read_job
 from cotenant.controller.child import Child
-from cotenant.controller.mps import Mps
 from cotenant.controller.policy import Policy
 from cotenant.modes import Mode
 from cotenant.report.statistics import Statistics
-from experiments.beside import Figures, beside
-from experiments.sharing import MEMORY_TIER, open_bench
+from experiments.bench import MEMORY_TIER, open_bench
+from experiments.beside import beside
+from experiments.store import Figures, origin
 
 OUTLIER_US = 30  # of GPU time, above the median
 _AFTER_S = 0.1  # the driver finishes some work after the call
@@ -27,9 +27,9 @@ _AFTER_S = 0.1  # the driver finishes some work after the call
 
 def measure(scenario: str, tier: int, seconds: float) -> Figures:
     results: Figures = {}
-    with open_bench(scenario, 0) as bench:
+    with open_bench(read_job(scenario), 0) as bench:
         policy = Policy(Mode.RADIO_ONLY, bench.deadline_us, tier=tier)
-        mps = Mps(bench.supervisor.gpu.uuid, bench.supervisor.admission(policy, bench.model).mps_pipes)
+        mps = bench.supervisor.mps
 
         def watch(name: str, action: Callable[[], Any]) -> Any:
             def work(phases: dict[str, Statistics]) -> tuple[Any, Statistics]:
@@ -62,7 +62,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=0.7, help="for each kind of call")
     arguments = parser.parse_args()
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(Path(__file__).parents[1]), os.getenv("PYTHONPATH")]))
-    results: Figures = {"format": "cotenant-disturbances", "version": 1, "gpu": require_gpu("this experiment").name}
+    results: Figures = {"format": "cotenant-disturbances", "version": 1, **origin()}
     results["memory"] = measure("memory", MEMORY_TIER, arguments.seconds)
     arguments.out.write_text(json.dumps(results, indent=1, ensure_ascii=False) + "\n")
 

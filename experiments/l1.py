@@ -12,14 +12,11 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
 
-from cotenant.cli import setup
 from cotenant.controller.cores import split_cores
 from cotenant.l1.library import build_flags
 from experiments.parts import parse
-
-Figures = dict[str, Any]
+from experiments.store import Figures, origin
 
 SOURCE = Path(__file__).parents[1] / "examples/l1.cpp"
 PARTS = ("full", "unprotected")
@@ -72,8 +69,8 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=200, help="slots at each point of the calibration")
     parser.add_argument("--records", type=Path, help="a folder in which to keep the runs' records")
     arguments = parse(parser, PARTS)
-    gpu, slot_us = setup.require_gpu("this experiment"), arguments.slot_us
-    results: Figures = {"format": "cotenant-l1", "version": 1, "gpu": gpu.name, "cuda_version": gpu.cuda_version}
+    slot_us = arguments.slot_us
+    results: Figures = {"format": "cotenant-l1", "version": 1, **origin()}
     results["cell_kib"] = arguments.cell_kib
     with tempfile.TemporaryDirectory() as folder:
         l1 = [f"{folder}/l1", "0", str(arguments.cell_kib), str(slot_us)]

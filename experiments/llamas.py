@@ -15,8 +15,13 @@ ENVIRONMENT = {
     "VLLM_USE_DEEP_GEMM": "0",
 }
 
-# Hidden size, MLP size, layers, heads and vocabulary: Llama-3.1-8B, Llama-3.3-70B, and one for tests.
-SHAPES = {"8b": (4096, 14336, 32, 32, 128256), "70b": (8192, 28672, 80, 64, 128256), "tiny": (2048, 8192, 2, 16, 8192)}
+# Hidden size, MLP size, layers, heads and vocabulary. Mistral's layers are built as Llama's are.
+SHAPES = {
+    "8b": (4096, 14336, 32, 32, 128256),  # Llama-3.1-8B
+    "24b": (5120, 32768, 40, 32, 131072),  # Mistral-Small-24B
+    "70b": (8192, 28672, 80, 64, 128256),  # Llama-3.3-70B
+    "tiny": (2048, 8192, 2, 16, 8192),  # for tests
+}
 _KEYS = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "vocab_size")
 _ROPE = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 8192}
 _LLAMA = {

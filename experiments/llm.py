@@ -1,23 +1,23 @@
 """Measure vLLM beside the radio: ``python -m experiments.llm OUT.json MODEL [PART...] [-- VLLM_OPTION...]``.
 
-Each part starts ``vllm serve`` once. ``stock`` is the baseline, and comes first.
+Each part starts ``vllm serve`` once. Those of one command share a baseline, the stock server, which comes first.
 """
 
-import argparse
-import json
 import os
 import socket
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import asdict, dataclass
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
 
-from cotenant.cli.setup import require_gpu
+from cotenant.cli.setup import interruptible, read_job
 from cotenant.controller.door import Admission, Door
 from cotenant.controller.policy import Policy
+from cotenant.errors import CotenantError
+from cotenant.gc.pairs import TIER_STEP
 from cotenant.modes import Mode
 from cotenant.report.statistics import Statistics
 from cotenant.storage import cache_dir
@@ -26,9 +26,10 @@ from cotenant.tenants.command import Command
 from cotenant.tenants.load import Load
 from cotenant.tenants.tokens import Tokens
 from experiments import llamas
-from experiments.beside import Figures, beside
-from experiments.parts import parse
-from experiments.sharing import Bench, open_bench, switch_to
+from experiments.bench import Bench, open_bench
+from experiments.beside import beside, logged
+from experiments.parts import parse, parser_of
+from experiments.store import Figures, Runs, measure_parts
 
 ALONE_S = 8.0  # of rounds, where no slots are counted
 # What vLLM's log says as each phase of its start begins.
@@ -40,12 +41,24 @@ _PHASES = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Setting:
     model: str
     options: list[str]
     work_slots: int
     logs: Path
+
+    @cached_property
+    def stock(self) -> Figures:
+        """The tokens of the server alone."""
+        with interruptible() as interrupt, closing(Server(self, "stock", interrupt)) as server:
+            server.start(None)
+            tokens: Figures = server.measure(_is_long_enough)["tokens"]
+            return tokens
+
+
+def _is_long_enough(tokens: Tokens) -> bool:
+    return tokens.seconds >= ALONE_S
 
 
 class Server:
@@ -57,9 +70,8 @@ class Server:
             probe.bind(("127.0.0.1", 0))
             port = probe.getsockname()[1]
         self._log = setting.logs / f"vllm-{setting.model}-{name}.log"
-        self._log.write_text("")
         command = llamas.serve_command(cache_dir("models"), setting.model, port) + setting.options
-        self._arguments = ["sh", "-c", 'exec "$@" >"$0" 2>&1', str(self._log), *command]
+        self._arguments = logged(command, self._log)
         self._ended = threading.Event()
         self._load = Load(f"http://127.0.0.1:{port}", self._ended)
         self._command: Command | None = None
@@ -73,8 +85,11 @@ class Server:
         self._command = command = Command(self._arguments, admission, slice_us=slice_us)
         threading.Thread(target=watch, daemon=True).start()
         self._load.warm_up()
+        self._require_running()
+
+    def _require_running(self) -> None:
         if self._ended.is_set():
-            raise RuntimeError(f"vLLM ended:\n{self._log.read_text(errors='replace')[-3000:]}")
+            raise CotenantError("interrupted" if self._interrupt.is_set() else f"vLLM ended: see {self._log}")
 
     def phase(self) -> str:
         text = self._log.read_text(errors="replace")
@@ -86,6 +101,7 @@ class Server:
         if service:
             service.coverage.restart()
         self._load.measure(tokens, is_enough)
+        self._require_running()
         shim = (
             {"coverage": service.coverage.figures(), "tier_changes": service.tier_changes - changes} if service else {}
         )
@@ -97,89 +113,80 @@ class Server:
                 self._command.close()
 
 
-def _policy(bench: Bench, **changes: Any) -> Policy:
-    return Policy(Mode.FULL, bench.deadline_us, **changes)
+def _retained(run: Figures, stock: Figures) -> Figures:
+    tokens = run["tokens"]
+    decoding = tokens["decode_per_s"] and tokens["decode_per_s"] / stock["decode_per_s"]
+    return {"retained": tokens["per_s"] / stock["per_s"], "retained_decoding": decoding, **run}
 
 
-@contextmanager
-def _shared(setting: Setting, name: str, results: Figures, slice_us: float) -> Iterator[tuple[Bench, Server]]:
-    """Start a server on `bursty`'s terms, which cover the other scenarios too. It starts beside `typical`."""
-    with ExitStack() as stack:
-        bench = stack.enter_context(open_bench("bursty", setting.work_slots))
-        admission = bench.supervisor.admission(_policy(bench), bench.model)
-        bench = switch_to("typical", bench)
-        stack.enter_context(closing(Door(admission)))
-        server = stack.enter_context(closing(Server(setting, name, bench.supervisor.interrupt)))
-        results["terms"] = asdict(admission.terms)
-        starting = beside(bench, _policy(bench), lambda _: server.start(admission, slice_us), server.phase)
-        results["starting"] = starting["radio"]
-        yield bench, server
-
-
-def _measure(bench: Bench, server: Server, **changes: Any) -> Figures:
+def _measure(bench: Bench, server: Server, stock: Figures, policy: Policy) -> Figures:
     def rounds(phases: dict[str, Statistics]) -> Figures:
         return server.measure(lambda _: phases["run"].work_slots >= bench.work_slots)
 
-    run = beside(bench, _policy(bench, **changes), rounds, lambda: "run")
-    return {**run.pop("result"), **run, "radio": run["radio"]["run"]}
+    run = beside(bench, policy, rounds, lambda: "run")
+    return _retained({**run.pop("result"), **run, "radio": run["radio"]["run"]}, stock)
 
 
-def stock(setting: Setting, results: Figures) -> None:
-    with closing(Server(setting, "stock", threading.Event())) as server:
-        server.start(None)
-        results["alone"] = server.measure(lambda tokens: tokens.seconds >= ALONE_S)
+def shared(setting: Setting) -> Runs:
+    """One server on the terms of ``bursty``, which cover the other loads here. It starts beside ``typical``."""
+    stock = setting.stock
+    yield "stock", {"tokens": stock}
+    with ExitStack() as stack:
+        bench = stack.enter_context(open_bench(read_job("bursty"), setting.work_slots))
+        policy = Policy(Mode.FULL, bench.deadline_us)
+        admission = bench.supervisor.admission(policy, bench.model)
+        bench = bench.switch_to(read_job("typical"))
+        stack.enter_context(closing(Door(admission)))
+        server = stack.enter_context(closing(Server(setting, "shared", bench.supervisor.interrupt)))
+        starting = beside(bench, policy, lambda _: server.start(admission), server.phase)
+        yield "start", {"terms": asdict(admission.terms), "phases": starting["radio"]}
+        yield "no radio work", _retained(server.measure(_is_long_enough), stock)
+        yield "typical", _measure(bench, server, stock, policy)
+        for scenario in ("memory", "bursty"):
+            bench = bench.switch_to(read_job(scenario))
+            yield scenario, _measure(bench, server, stock, policy)
+        yield "bursty, static", _measure(bench, server, stock, replace(policy, tier=admission.terms.tiers[-1]))
+        yield "stop", {"phases": beside(bench, policy, lambda _: server.close(), lambda: "stop")["radio"]}
 
 
-def shared(setting: Setting, results: Figures) -> None:
-    with _shared(setting, "shared", results, preload.SLICE_US) as (bench, server):
-        results["no radio work"] = server.measure(lambda tokens: tokens.seconds >= ALONE_S)
-        results["typical"] = _measure(bench, server)
-        bench = switch_to("memory", bench)
-        results["memory"] = _measure(bench, server)
-        bench = switch_to("bursty", bench)
-        results["bursty"] = _measure(bench, server)
-        results["bursty, static"] = _measure(bench, server, tier=results["terms"]["tiers"][-1])
-        results["starting"] |= beside(bench, _policy(bench), lambda _: server.close(), lambda: "stop")["radio"]
+def on_own_terms(
+    name: str, scenario: str, mode: Mode, setting: Setting, sm_step: int = TIER_STEP, slice_us: float = preload.SLICE_US
+) -> Runs:
+    """A server for one scenario and mode. It starts beside that radio."""
+    stock = setting.stock
+    yield "stock", {"tokens": stock}
+    with ExitStack() as stack:
+        bench = stack.enter_context(open_bench(read_job(scenario), setting.work_slots, sm_step))
+        bench, policy = bench if mode == Mode.FULL else bench.in_mode(mode), Policy(mode, bench.deadline_us)
+        admission = bench.supervisor.admission(policy, bench.model)
+        stack.enter_context(closing(Door(admission)))
+        server = stack.enter_context(closing(Server(setting, name, bench.supervisor.interrupt)))
+        starting = beside(bench, policy, lambda _: server.start(admission, slice_us), server.phase)
+        yield "start", {"terms": asdict(admission.terms), "phases": starting["radio"]}
+        yield scenario, _measure(bench, server, stock, policy)
 
 
-def slices(setting: Setting, results: Figures) -> None:
-    """``bursty``, with graphs cut into pieces of one slot."""
-    with _shared(setting, "slices", results, 500) as (bench, server):
-        results["bursty"] = _measure(switch_to("bursty", bench), server)
-
-
-PARTS = {each.__name__: each for each in (stock, shared, slices)}
-
-
-def _add_retained(runs: Figures, alone: Figures) -> None:
-    for run in runs.values():
-        if tokens := run.get("tokens"):
-            run["retained"] = {key: tokens[key] and tokens[key] / alone[key] for key in ("per_s", "decode_per_s")}
+PARTS: dict[str, Callable[[Setting], Runs]] = {
+    "shared": shared,
+    "massive": partial(on_own_terms, "massive", "massive", Mode.FULL),
+    "steps": partial(on_own_terms, "steps", "memory", Mode.FULL, sm_step=2),
+    "slices": partial(on_own_terms, "slices", "bursty", Mode.FULL, slice_us=500),
+    **{
+        f"beaver-{scenario}": partial(on_own_terms, f"beaver-{scenario}", scenario, Mode.BEAVER)
+        for scenario in ("typical", "massive", "memory")
+    },
+}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out", type=Path)
+    parser = parser_of(__doc__, 50_000)
     parser.add_argument("model", choices=llamas.SHAPES)
-    parser.add_argument("--work-slots", type=int, default=50_000)
     split = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
     arguments = parse(parser, PARTS, sys.argv[1:split])
     os.environ.update(llamas.ENVIRONMENT)
     setting = Setting(arguments.model, sys.argv[split + 1 :], arguments.work_slots, arguments.out.parent)
-    gpu = require_gpu("this experiment")
-    results: Figures = {"format": "cotenant-llm", "version": 1, "gpu": gpu.name, "model": setting.model}
-    results["options"] = setting.options
-    for name in [each for each in PARTS if each in arguments.parts]:
-        try:
-            PARTS[name](setting, results.setdefault(name, {}))
-        finally:
-            if alone := results.get("stock", {}).get("alone"):
-                _add_retained(results[name], alone["tokens"])
-            arguments.out.write_text(json.dumps(results, indent=1) + "\n")
-        for run, figures in results[name].items():
-            print(
-                name, run, json.dumps({key: value for key, value in figures.items() if key != "coverage"}), flush=True
-            )
+    parts = {name: partial(PARTS[name], setting) for name in arguments.parts}
+    measure_parts(arguments.out, parts, model=setting.model, options=setting.options, work_slots=setting.work_slots)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,14 @@ def parse(
 
 def read_arguments(description: str | None, parts: Collection[str]) -> tuple[Path, list[str]]:
     """Return the file for the results, and the parts to run, of an experiment that has no other arguments."""
+    arguments = parse(parser_of(description), parts)
+    return arguments.out, arguments.parts
+
+
+def parser_of(description: str | None, work_slots: int | None = None) -> argparse.ArgumentParser:
+    """Return a parser that has the file for the results, and with a default for it, ``--work-slots``."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("out", type=Path)
-    arguments = parse(parser, parts)
-    return arguments.out, arguments.parts
+    if work_slots:
+        parser.add_argument("--work-slots", type=int, default=work_slots)
+    return parser

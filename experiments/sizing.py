@@ -1,12 +1,9 @@
 """Check the sizer on a card: ``python -m experiments.sizing OUT.json [PART...]``. Calibrate `diverse` first."""
 
-import argparse
-import json
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from itertools import chain, cycle, islice
-from pathlib import Path
 
 import numpy as np
 
@@ -15,28 +12,18 @@ from calibration.profile import Profile
 from calibration.unswept import left_out_errors
 from cotenant.cli import setup
 from cotenant.controller.policy import Policy
-from cotenant.controller.run import measure_baseline
-from cotenant.controller.slots import Length, Records
+from cotenant.controller.run import Baseline, measure_baseline
+from cotenant.controller.slots import Records
+from cotenant.gc.pairs import STEPS
 from cotenant.gpu.compiler import build_id
 from cotenant.modes import Mode, Program
-from experiments.parts import parse
-from experiments.sharing import MEMORY_TIER, SIDE_WORK_SLOTS, Bench, Figures, Kept, open_bench, switch_to
+from experiments.bench import MEMORY_TIER, SIDE_WORK_SLOTS, Bench, Kept, open_bench, radio_figures
+from experiments.parts import parse, parser_of
+from experiments.store import Figures, Runs, measure_parts
 
 OVERLOAD_DEADLINE_US = 220
 STRESSORS = (Program.FLOODER, Program.FMA)
 
-_KEYS = (
-    "work_slots",
-    "misses",
-    "skipped",
-    "latency_us",
-    "gpu_time_us",
-    "tiers",
-    "held",
-    "squeezed",
-    "max_drift",
-    "overload",
-)
 _CHOICES, _PASSES = 20_000, 9
 _LEARNING_SLOTS = 24_000
 
@@ -44,13 +31,14 @@ _LEARNING_SLOTS = 24_000
 def _run(bench: Bench, policy: Policy, program: Program, *, gated: bool = True) -> tuple[Figures, Records]:
     kept = Kept(policy.deadline_us)
     with bench.supervisor.cotenant(program, partitioned=True, gated=gated):
-        bench.supervisor.run(policy, bench.model, Length(work_slots=bench.work_slots), kept.add)
-    return {key: value for key, value in kept.figures().items() if key in _KEYS}, kept.ran()
+        bench.supervisor.run(policy, bench.model, bench.length, kept.add)
+    bench.supervisor.check_interrupt()
+    return {"radio": radio_figures(kept)}, kept.ran()
 
 
-def choice(bench: Bench) -> Figures:
+def choice(bench: Bench) -> Runs:
     """The native sizer's time for a slot with work, and how well a kind that was left out is estimated."""
-    supervisor, results = bench.supervisor, dict[str, Figures]()
+    supervisor = bench.supervisor
     for scenario, cells in (("typical", 20), ("diverse", 20), ("diverse", 50)):
         workload = setup.read_job(scenario, cells=cells).workload.build()
         profile = Profile.find(supervisor.gpu, build_id(workload.sources))
@@ -61,79 +49,72 @@ def choice(bench: Bench) -> Figures:
         )
         native = replace(plan.sizer, floor=0).to_native()  # with no floor, it has more to compare
         time_ns = np.median([native.choose_each(counts)[1] for _ in range(_PASSES)]) / _CHOICES
-        results[f"{scenario}, {cells} cells"] = {"kinds": len(workload.kinds), "ns": round(time_ns)}
+        yield f"{scenario}, {cells} cells", {"kinds": len(workload.kinds), "ns": round(time_ns)}
     families = {kind.family: profile.relatives(kind) for kind in workload.kinds}
-    results["left out"] = {
-        fit.kind.key: round(error, 3)
-        for fits in families.values()
-        for fit, error in zip(fits, left_out_errors([each.swept for each in fits]), strict=True)
-    }
-    return results
+    yield (
+        "left out",
+        {
+            fit.kind.key: round(error, 3)
+            for fits in families.values()
+            for fit, error in zip(fits, left_out_errors([each.swept for each in fits]), strict=True)
+        },
+    )
 
 
-def plans(bench: Bench) -> Figures:
+def plans(bench: Bench) -> Runs:
     """What ``plan`` predicts, beside a run with the engine."""
-    results = {}
-    for scenario in ("typical", "massive", "memory", "bursty"):
-        bench, job, policy = switch_to(scenario, bench), setup.read_job(scenario), Policy(Mode.FULL, 500)
-        length = Length(work_slots=bench.work_slots)
+    for scenario in ("memory", "bursty", "typical", "massive"):
+        job, policy = setup.read_job(scenario), Policy(Mode.FULL, 500)
+        bench = bench.switch_to(job)
         profile = Profile.find(bench.supervisor.gpu, bench.supervisor.build)
-        predicted = forecast(policy, profile, job.workload.build(), job.num_cells, length)
-        results[scenario] = {
-            "predicted": {"tiers": predicted.tiers, "held": predicted.held, "tail_us": predicted.tail_us},
-            "measured": _run(bench, policy, Program.ENGINE)[0],
-        }
-    return results
+        predicted = forecast(policy, profile, job.workload.build(), job.num_cells, bench.length)
+        plan = {"tiers": predicted.tiers, "held": predicted.held, "tail_us": predicted.tail_us}
+        yield scenario, {"predicted": plan} | _run(bench, policy, Program.ENGINE)[0]
 
 
-def response(bench: Bench) -> Figures:
+def response(bench: Bench) -> Runs:
     """``memory`` beside two unlike co-tenants: with the sizer's own choice, and fixed on either of its candidates."""
-    bench, results = switch_to("memory", bench), {}
     terms = bench.supervisor.admission(Policy(Mode.FULL, 500), bench.model).terms
     for program in STRESSORS:
         baseline = measure_baseline(bench.supervisor, program)
-        side = partial(replace(bench, work_slots=SIDE_WORK_SLOTS).run, Mode.FULL, baseline)
-        runs = {"learning": replace(bench, work_slots=_LEARNING_SLOTS).run(Mode.FULL, baseline)}
-        runs |= {"held": side(MEMORY_TIER, hold=True), "unheld": side(terms.unheld_tier)}
-        for name, run in runs.items():
-            own = {"retained": run["cotenant"]["retained"], "response": run["response"], "power": run["power"]}
-            results[f"{program}, {name}"] = {key: run[key] for key in _KEYS} | own
-    return results
+        yield f"{program}, learning", bench.lasting(_LEARNING_SLOTS).run(Mode.FULL, baseline)
+        yield f"{program}, held", bench.run(Mode.FULL, baseline, MEMORY_TIER, hold=True)
+        yield f"{program}, unheld", bench.run(Mode.FULL, baseline, terms.unheld_tier)
 
 
-def online(bench: Bench) -> Figures:
+def online(bench: Bench) -> Runs:
     """``memory`` beside a flooder that ignores its holds, which the sizer is not told; and with too little time."""
-    bench, policy = switch_to("memory", bench), Policy(Mode.FULL, 500, always_hold=True)
-    drifting, records = _run(bench, policy, Program.FLOODER, gated=False)
-    drifting["first_larger_tier"] = int((records["tier"] > records["tier"][0]).argmax()) or None
-    short = replace(bench, work_slots=SIDE_WORK_SLOTS)
-    overloaded, records = _run(short, replace(policy, deadline_us=OVERLOAD_DEADLINE_US), Program.FLOODER)
-    overloaded["first_unclaimed"] = int((records["claimed_tier"] == 0).argmax())
-    fixed, _ = _run(short, replace(policy, tier=MEMORY_TIER), Program.FLOODER, gated=False)
-    return {"drift": drifting, "drift, fixed tier": fixed, "overload": overloaded}
+    policy = Policy(Mode.FULL, 500, always_hold=True)
+    run, records = _run(bench, policy, Program.FLOODER, gated=False)
+    yield "drift", run | {"first_larger_tier": int((records["tier"] > records["tier"][0]).argmax()) or None}
+    yield "drift, fixed tier", _run(bench, replace(policy, tier=MEMORY_TIER), Program.FLOODER, gated=False)[0]
+    run, records = _run(bench, replace(policy, deadline_us=OVERLOAD_DEADLINE_US), Program.FLOODER)
+    yield "overload", run | {"first_unclaimed": int((records["claimed_tier"] == 0).argmax())}
 
 
-PARTS: dict[str, Callable[[Bench], Figures]] = {each.__name__: each for each in (plans, response, online, choice)}
+def _on_memory(part: Callable[[Bench], Runs], work_slots: int) -> Runs:
+    with open_bench(setup.read_job("memory"), work_slots) as bench:
+        yield from part(bench)
+
+
+def steps(work_slots: int) -> Runs:
+    """``memory`` beside two co-tenants, with tiers in steps of 8 SMs and of 2."""
+    baselines: list[Baseline] = []
+    for step in reversed(STEPS):
+        with open_bench(setup.read_job("memory"), work_slots, step) as bench:
+            baselines = baselines or [
+                measure_baseline(bench.supervisor, each) for each in (Program.FMA, Program.ENGINE)
+            ]
+            for each in baselines:
+                yield f"{each.program}, step {step}", bench.run(Mode.FULL, each)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out", type=Path)
-    parser.add_argument("--work-slots", type=int, default=SIDE_WORK_SLOTS)
-    arguments = parse(parser, PARTS)
-    with open_bench("memory", arguments.work_slots) as bench:
-        gpu = bench.supervisor.gpu
-        results: Figures = {
-            "format": "cotenant-sizing",
-            "version": 1,
-            "gpu": gpu.name,
-            "cuda_version": gpu.cuda_version,
-        }
-        for name in arguments.parts:
-            results[name] = PARTS[name](bench)
-            arguments.out.write_text(json.dumps(results, indent=1) + "\n")
-            for run, figures in results[name].items():
-                print(name, run, json.dumps(figures), flush=True)
+    every: dict[str, Callable[[int], Runs]] = {"steps": steps}
+    every |= {each.__name__: partial(_on_memory, each) for each in (plans, response, online, choice)}
+    arguments = parse(parser_of(__doc__, SIDE_WORK_SLOTS), every)
+    parts = {name: partial(every[name], arguments.work_slots) for name in arguments.parts}
+    measure_parts(arguments.out, parts, work_slots=arguments.work_slots)
 
 
 if __name__ == "__main__":

@@ -13,11 +13,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from cotenant.cli.setup import read_job
 from cotenant.controller.policy import Policy, Terms
 from cotenant.errors import CotenantError
 from cotenant.modes import Mode
 from cotenant.tenants.command import Command
-from experiments.sharing import MEMORY_TIER, open_bench
+from experiments.bench import MEMORY_TIER, open_bench
+from experiments.store import origin
 
 PROGRAM = Path(__file__).with_name("stand_ins_program.py")
 TIERS = [8, MEMORY_TIER]
@@ -28,7 +30,7 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     out = parser.parse_args().out
     times_us: dict[str, dict[str, float]] = {}
-    with open_bench("memory", 0) as bench, tempfile.TemporaryDirectory() as folder:
+    with open_bench(read_job("memory"), 0) as bench, tempfile.TemporaryDirectory() as folder:
         admission = bench.supervisor.admission(Policy(Mode.FULL, bench.deadline_us), bench.model)
         for is_gated in (True, False):
             path, terms = Path(folder, str(is_gated)), Terms(TIERS, TIERS[-1], 0, is_gated)
@@ -42,7 +44,7 @@ def main() -> None:
                 raise CotenantError(f"{PROGRAM.name} failed")
             for case, times in json.loads(path.read_text()).items():
                 times_us.setdefault(case, {}).update(times)
-    results: dict[str, Any] = {"format": "cotenant-stand-ins", "version": 1, "gpu": bench.supervisor.gpu.name}
+    results: dict[str, Any] = {"format": "cotenant-stand-ins", "version": 1, **origin()}
     out.write_text(json.dumps(results | {"times_us": times_us}, indent=1) + "\n")
     for case, times in times_us.items():
         print(case, times, f"{min(time for name, time in times.items() if name != 'ours') / times['ours']:.0%}")

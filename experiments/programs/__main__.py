@@ -13,19 +13,17 @@ import time
 from contextlib import closing
 from pathlib import Path
 from statistics import harmonic_mean
-from typing import Any
 
-from cotenant.cli.setup import require_gpu
+from cotenant.cli.setup import read_job, require_gpu
 from cotenant.controller.door import Door
 from cotenant.controller.policy import Policy
 from cotenant.modes import Mode
 from cotenant.report.statistics import Statistics
 from cotenant.synthetic.workload import SLOT_US
+from experiments.bench import Bench, open_bench
 from experiments.beside import beside
 from experiments.parts import parse
-from experiments.sharing import Bench, open_bench
-
-Figures = dict[str, Any]
+from experiments.store import Figures, origin
 
 HERE = Path(__file__).parent
 PARTS = ("nvcc", "cupy", "cublas")
@@ -81,11 +79,11 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("--work-slots", type=int, default=50_000)
     arguments, gpu = parse(parser, PARTS), require_gpu("this experiment")
-    results: Figures = {"format": "cotenant-programs", "version": 1, "gpu": gpu.name, "cuda_version": gpu.cuda_version}
+    results: Figures = {"format": "cotenant-programs", "version": 1, **origin()}
     with tempfile.TemporaryDirectory() as name:
         commands = {part: command_of(part, Path(name), gpu.arch) for part in arguments.parts}
         baselines = {part: alone(command) for part, command in commands.items()}
-        with open_bench("memory", arguments.work_slots) as bench:
+        with open_bench(read_job("memory"), arguments.work_slots) as bench:
             for part, baseline in baselines.items():
                 run = shared(bench, Policy(Mode.FULL, bench.deadline_us), commands[part], Path(name, "log"))
                 results[part] = {

@@ -1,0 +1,95 @@
+"""A prepared radio, on which runs are made side by side."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+
+import numpy as np
+
+from cotenant.cli import setup
+from cotenant.controller.policy import Policy
+from cotenant.controller.run import Baseline, run_timed
+from cotenant.controller.slots import DONE, Length, Records
+from cotenant.controller.supervisor import Outcome, Supervisor
+from cotenant.gc.pairs import TIER_STEP
+from cotenant.modes import Mode
+from cotenant.report.statistics import Statistics
+from cotenant.sizer.model import LatencyModel
+from experiments.store import Figures
+
+MEMORY_TIER = 56
+SIDE_WORK_SLOTS = 5_000  # for points that are no headline
+
+_UNUSED = ("launch_us", "predicted_late", "held_s", "prach", "srs", "cpu")
+
+
+def radio_figures(statistics: Statistics) -> Figures:
+    return {key: value for key, value in statistics.figures().items() if key not in _UNUSED}
+
+
+def outcome_figures(outcome: Outcome) -> Figures:
+    return {key: value for key, value in asdict(outcome).items() if key != "loop"}
+
+
+class Kept(Statistics):
+    """Also keeps the record of every slot that ran."""
+
+    def __init__(self, deadline_us: float) -> None:
+        super().__init__(deadline_us)
+        self._batches: list[Records] = []
+
+    def add(self, records: Records, tally: Counter[str]) -> None:
+        super().add(records, tally)
+        self._batches.append(records[records["status"] == DONE])
+
+    def ran(self) -> Records:
+        return np.concatenate(self._batches)
+
+
+@dataclass(frozen=True, slots=True)
+class Bench:
+    supervisor: Supervisor
+    model: LatencyModel
+    deadline_us: float
+    length: Length
+
+    def in_mode(self, mode: Mode) -> "Bench":
+        """Prepare the radio for a mode. That is needed before and after those with flags."""
+        return replace(self, model=setup.prepare_for(self.supervisor, mode, self.deadline_us))
+
+    def switch_to(self, job: setup.Job) -> "Bench":
+        """Give the same host another radio."""
+        self.supervisor.prepare(job.workload)
+        return replace(self, deadline_us=job.scenario.deadline_us).in_mode(Mode.FULL)
+
+    @property
+    def work_slots(self) -> int:
+        return self.length.work_slots or 0
+
+    def lasting(self, work_slots: int) -> "Bench":
+        return replace(self, length=Length(work_slots=work_slots))
+
+    def run(self, mode: Mode, baseline: Baseline | None, tier: int | None = None, hold: bool = False) -> Figures:
+        """Run beside the program of ``baseline``, unless the mode has no co-tenant."""
+        policy, statistics = Policy(mode, self.deadline_us, tier=tier, always_hold=hold), Statistics(self.deadline_us)
+        beside = None if mode == Mode.RADIO_ONLY else baseline
+        outcome = run_timed(self.supervisor, policy, self.model, self.length, beside, statistics.add)
+        self.supervisor.check_interrupt()
+        retained = outcome.cotenant and outcome.cotenant["retained"]
+        return {"retained": retained, "radio": radio_figures(statistics), **outcome_figures(outcome)}
+
+
+@contextmanager
+def open_bench(job: setup.Job, work_slots: int, sm_step: int = TIER_STEP) -> Iterator[Bench]:
+    """Any step is sized by the usual one's model, as the host's jitter in another calibration would outweigh it."""
+    gpu, deadline_us = setup.require_gpu("this experiment"), job.scenario.deadline_us
+    with setup.interruptible() as interrupt:
+        with Supervisor(gpu, job.workload, interrupt) as supervisor:
+            model = setup.prepare_for(supervisor, Mode.FULL, deadline_us)
+            bench = Bench(supervisor, model, deadline_us, Length(work_slots=work_slots))
+            if sm_step == TIER_STEP:
+                yield bench
+                return
+        with Supervisor(gpu, job.workload, interrupt, sm_step=sm_step) as supervisor:
+            yield replace(bench, supervisor=supervisor)

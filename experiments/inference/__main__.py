@@ -1,0 +1,69 @@
+"""Run PyTorch's kernels beside ``memory``: ``python -m experiments.inference OUT.json [MODE...]``."""
+
+import re
+import sys
+import tempfile
+import time
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+from cotenant.cli.setup import read_job
+from cotenant.controller.door import Admission, Door
+from cotenant.controller.policy import Policy
+from cotenant.errors import CotenantError
+from cotenant.modes import Mode
+from cotenant.synthetic.workload import SLOT_US
+from cotenant.tenants.command import Command
+from experiments.bench import MEMORY_TIER, SIDE_WORK_SLOTS, Bench, open_bench
+from experiments.beside import beside, logged
+from experiments.parts import parse, parser_of
+from experiments.store import Figures, Runs, measure_parts
+
+PROGRAM = Path(__file__).with_name("program.py")
+MODES = (Mode.PARTITION, Mode.FULL, Mode.BEAVER)
+
+_BEGIN, _END = re.compile(r"^begin (\w+)\n\Z", re.MULTILINE), re.compile(r"^end (\w+) (\S+) (\S+)$", re.MULTILINE)
+_ALONE_S, _SPARE_S = 1.0, 0.1
+_MOST_ERROR = 2**-6  # of a result, from the same step's before it was timed; sums may be in another order
+
+
+def _run(bench: Bench, admission: Admission | None, log: Path, seconds: float) -> Figures:
+    """Return each kernel's steps a second."""
+    with closing(Command(logged([sys.executable, "-P", str(PROGRAM), str(seconds)], log), admission)) as command:
+        while command.is_running:
+            bench.supervisor.check_interrupt()
+            time.sleep(0.1)
+    found = _END.findall(said := log.read_text(errors="replace"))
+    if command.exit_status or not all(float(error) < _MOST_ERROR for _, _, error in found):
+        raise CotenantError(f"{PROGRAM.name} failed:\n{said[-3000:]}")
+    return {name: float(speed) for name, speed, _ in found}
+
+
+def kernels(mode: Mode, work_slots: int) -> Runs:
+    """The partition alone keeps to the paper's split."""
+    with open_bench(read_job("memory"), work_slots) as bench, tempfile.TemporaryDirectory() as folder:
+        log, bench = Path(folder, "log"), bench.in_mode(mode)
+        alone = _run(bench, None, log, _ALONE_S)
+        policy = Policy(mode, bench.deadline_us, tier=MEMORY_TIER if mode == Mode.PARTITION else None)
+        admission = bench.supervisor.admission(policy, bench.model)
+
+        def phase() -> str:
+            return found[1] if (found := _BEGIN.search(log.read_text(errors="replace"))) else "between"
+
+        seconds = work_slots * SLOT_US / 1e6 + _SPARE_S
+        with closing(Door(admission)):
+            run = beside(bench, policy, lambda _: _run(bench, admission, log, seconds), phase)
+    for name, speed in run["result"].items():
+        speeds = {"steps_per_s": speed, "baseline": alone[name], "retained": speed / alone[name]}
+        yield name, speeds | {"radio": run["radio"][name], "failures": run["failures"]}
+
+
+def main() -> None:
+    arguments = parse(parser_of(__doc__, SIDE_WORK_SLOTS), MODES)
+    parts = {name: partial(kernels, Mode(name), arguments.work_slots) for name in arguments.parts}
+    measure_parts(arguments.out, parts, work_slots=arguments.work_slots)
+
+
+if __name__ == "__main__":
+    main()

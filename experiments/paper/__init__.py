@@ -1,0 +1,1 @@
+"""The settings of the Beaver paper, as synthetic loads."""

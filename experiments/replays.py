@@ -1,0 +1,48 @@
+"""Replay changing load beside the engine: ``python -m experiments.replays OUT.json [PART...]``.
+
+Each part runs with the sizer, and then on a static split that is sized for the peak.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from cotenant.cli.setup import Span, read_job
+from cotenant.controller.policy import Policy
+from cotenant.controller.run import measure_baseline
+from cotenant.modes import Mode, Program
+from experiments.bench import open_bench
+from experiments.parts import parse, parser_of
+from experiments.store import Runs, measure_parts
+
+TRACES = ("tractor", "madrid")
+
+
+def replay(scenario: str, traffic: Sequence[Path], seconds: float) -> Runs:
+    job = read_job(scenario, traffic)
+    with open_bench(job, 0) as bench:
+        bench = replace(bench, length=Span(None, None, seconds).length(job.slot_us, None))
+        engine = measure_baseline(bench.supervisor, Program.ENGINE)
+        peak = bench.supervisor.admission(Policy(Mode.FULL, bench.deadline_us), bench.model).terms.tiers[-1]
+        traces = {"traffic": [each.name for each in traffic]}
+        yield "full", bench.run(Mode.FULL, engine) | traces
+        yield "static", bench.run(Mode.FULL, engine, peak) | traces
+
+
+def main() -> None:
+    parser = parser_of(__doc__)
+    parser.add_argument("--seconds", type=float, default=30)
+    for name in TRACES:
+        parser.add_argument(f"--{name}", type=Path, metavar="FILE", help="the trace of that part")
+    arguments = parse(parser, (*TRACES, "bursty"))
+    traces = {name: getattr(arguments, name) for name in TRACES if name in arguments.parts}
+    if lacking := [name for name, path in traces.items() if path is None]:
+        parser.error(f"part {lacking[0]} needs --{lacking[0]} FILE")
+    loads = {name: ("typical", [traces[name]]) if name in traces else (name, []) for name in arguments.parts}
+    parts = {name: partial(replay, *load, arguments.seconds) for name, load in loads.items()}
+    measure_parts(arguments.out, parts, seconds=arguments.seconds)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,74 @@
+"""An experiment's results: a JSON file of parts, each of runs that were made side by side against one baseline."""
+
+import json
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from calibration.stored import open_stored
+from cotenant.cli.setup import require_gpu
+from cotenant.errors import CotenantError, InputError
+from cotenant.page.machine import describe_machine
+from cotenant.storage import write_whole
+
+Figures = dict[str, Any]
+Runs = Iterator[tuple[str, Figures]]
+
+_KIND, _VERSION = "experiment", 1
+
+
+def _commit() -> str | None:
+    with suppress(OSError, subprocess.SubprocessError):
+        command = ["git", "-C", str(Path(__file__).parent), "describe", "--always", "--dirty", "--exclude=*"]
+        return subprocess.run(command, capture_output=True, text=True, timeout=30, check=True).stdout.strip()
+    return None
+
+
+def origin() -> Figures:
+    """Return the card, the driver and the commit."""
+    card = describe_machine(require_gpu("this experiment"))["gpu"]
+    return {"gpu": card["name"], "driver": card["driver"], "cuda_version": card["cuda_version"], "commit": _commit()}
+
+
+def read_parts(path: Path) -> dict[str, Figures]:
+    """Return those that are done, by name. Each has ``origin``, ``settings`` and ``runs``."""
+    if not path.exists():
+        return {}
+    with open_stored(path, _KIND, _VERSION) as stored:
+        return {name: part for name, part in stored["parts"].items() if part["is_done"]}
+
+
+def _measure(out: Path, wanted: Mapping[str, Callable[[], Runs]], settings: Figures) -> None:
+    parts = read_parts(out)
+
+    def save() -> None:
+        stored = {"format": f"cotenant-{_KIND}", "version": _VERSION, "parts": parts}
+        try:
+            write_whole(out, json.dumps(stored, indent=1).encode() + b"\n")
+        except OSError as error:
+            raise InputError(f"{out}: cannot write here: {error.strerror}") from None
+
+    for name in wanted.keys() & parts.keys():
+        if (earlier := parts[name].get("settings")) != settings:
+            raise InputError(f"{out}: part {name} was measured with {json.dumps(earlier)}; choose another file")
+    for name in [each for each in wanted if each not in parts]:
+        part = parts[name] = {"origin": origin(), "settings": settings, "is_done": False, "runs": {}}
+        save()
+        for run, figures in wanted[name]():
+            part["runs"][run] = figures
+            save()
+            print(name, run, json.dumps({key: figures[key] for key in figures if key != "coverage"}), flush=True)
+        part["is_done"] = True
+        save()
+
+
+def measure_parts(out: Path, wanted: Mapping[str, Callable[[], Runs]], **settings: Any) -> None:
+    """Be an experiment's command: measure the parts that ``out`` lacks. One that was cut short begins again."""
+    try:
+        _measure(out, wanted, settings)
+    except CotenantError as error:
+        print(error, file=sys.stderr)
+        sys.exit(error.exit_status)

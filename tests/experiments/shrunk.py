@@ -1,0 +1,18 @@
+"""``shrunk.py EXPERIMENT ARGUMENT...``: the experiment, with ``tiny.yml`` for every scenario and a mock for vLLM."""
+
+import runpy
+import sys
+from pathlib import Path
+
+from cotenant.cli import setup
+from cotenant.controller import run
+from experiments import bench, llamas
+
+SERVER = Path(__file__).parents[1] / "cotenant/cli/server.py"
+
+if __name__ == "__main__":
+    read_job = setup.read_job
+    setup.read_job = lambda _, traffic=(), **changes: read_job("tiny.yml", **changes)
+    llamas.serve_command = lambda parent, name, port: [sys.executable, str(SERVER), str(port)]
+    run.BASELINE_S, bench.MEMORY_TIER = 0.3, 8
+    runpy.run_module(f"experiments.{sys.argv.pop(1)}", run_name="__main__")

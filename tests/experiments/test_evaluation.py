@@ -1,0 +1,71 @@
+"""The experiments' commands, on the fake card. Only what they run and keep is checked, and no speed."""
+
+import pytest
+
+from cotenant.cli.setup import read_job
+from cotenant.modes import Mode
+from experiments import limits
+from experiments.paper.__main__ import SCENARIOS
+from experiments.store import read_parts
+
+TINY = "synthetic: {cells: 1, period_slots: 20, read_mb: 0.001, median_us: 0, median_sms: 8}\n"
+
+
+@pytest.fixture
+def experiment(fake_cli):
+    def run(name, *arguments, deadline_us=20_000):
+        fake_cli.write("tiny.yml", f"{TINY}deadline_us: {deadline_us}")
+        fake_cli(name, "out.json", *arguments, module="tests.experiments.shrunk")
+        parts = read_parts(fake_cli.folder / "out.json")
+        assert {part["origin"]["gpu"] for part in parts.values()} == {"Fake GPU"}
+        return {name: part["runs"] for name, part in parts.items()}
+
+    return run
+
+
+def test_the_stressors_run_beside_every_mode_and_baseline(experiment):
+    runs = experiment("stressors", "flooder", "--work-slots", 5)["flooder"]
+    assert set(runs) > {*Mode, "MPS share", "throttled to 16 blocks"}
+    assert {(run["radio"]["work_slots"], run["radio"]["wrong"]) for run in runs.values()} == {(5, 0)}
+    assert runs.pop("radio-only")["retained"] is None
+    assert len({run["cotenant"]["baseline"] for run in runs.values()}) == 1
+    assert (list(runs["MPS share"]["radio"]["tiers"]), list(runs["partition, static"]["radio"]["tiers"])) == (
+        ["24"],
+        ["8"],
+    )
+
+
+def test_a_sweep_ends_when_no_mode_holds(experiment):
+    runs = experiment("limits", "deadlines", "--work-slots", 3, deadline_us=25)["deadlines"]
+    assert set(runs) == {f"25 µs, {mode}" for mode in Mode}
+
+
+def test_sweeps_grow_ever_harder():
+    assert [job.scenario.deadline_us for _, job in limits.deadlines("memory")][:4] == [500, 400, 320, 256]
+    assert [job.num_cells for _, job in limits.cells("memory")][:4] == [13, 16, 20, 25]
+
+
+def test_a_replay_is_compared_with_a_static_split(experiment, fake_cli):
+    runs = experiment("replays", "bursty", "--seconds", 0.1)["bursty"]
+    assert {name: run["radio"]["slots"] for name, run in runs.items()} == {"full": 200, "static": 200}
+    assert "needs --tractor FILE" in fake_cli("out.json", status=2, module="experiments.replays").stderr
+
+
+def test_the_paper_s_settings_have_its_cells_and_deadlines(experiment):
+    jobs = [read_job(str(path)) for path in SCENARIOS.values()]
+    assert [(job.num_cells, job.scenario.deadline_us) for job in jobs] == [(13, 1500), (20, 1500), (52, 375)]
+    assert list(experiment("paper", "downlink", "--work-slots", 3)["downlink"]) == [
+        "partition, static",
+        "full",
+        "beaver",
+    ]
+
+
+def test_a_server_s_parts_share_one_stock_baseline(experiment):
+    parts = experiment("llm", "tiny", "shared", "steps", "beaver-memory", "--work-slots", 3)
+    assert len({runs["stock"]["tokens"]["per_s"] for runs in parts.values()}) == 1
+    assert parts["steps"]["start"]["terms"]["sm_step"] == 2
+    assert parts["beaver-memory"]["start"]["terms"]["gate"] == "flag"
+    for runs in parts.values():
+        assert runs["memory"]["retained"] == runs["memory"]["tokens"]["per_s"] / runs["stock"]["tokens"]["per_s"]
+        assert runs["memory"]["radio"]["work_slots"] >= 3

@@ -1,0 +1,47 @@
+import pytest
+
+from cotenant.errors import Interrupted
+from experiments import store
+
+
+@pytest.fixture
+def out(tmp_path, monkeypatch):
+    monkeypatch.setattr(store, "origin", lambda: {"gpu": "a card"})
+    return tmp_path / "out.json"
+
+
+def part(value, *, is_cut=False):
+    def runs():
+        yield "run", {"value": value}
+        if is_cut:
+            raise Interrupted("interrupted")
+
+    return runs
+
+
+def values(out):
+    return {name: each["runs"]["run"]["value"] for name, each in store.read_parts(out).items()}
+
+
+def test_the_same_command_keeps_whole_parts_and_begins_a_cut_one_again(out):
+    with pytest.raises(SystemExit, match="130"):
+        store.measure_parts(out, {"a": part(1), "b": part(1, is_cut=True)}, slots=5)
+    assert values(out) == {"a": 1}
+    store.measure_parts(out, {"a": part(2), "b": part(2)}, slots=5)
+    assert values(out) == {"a": 1, "b": 2}
+
+
+def test_other_settings_do_not_pass_for_done(out, capsys):
+    store.measure_parts(out, {"a": part(1)}, slots=5)
+    with pytest.raises(SystemExit, match="2"):
+        store.measure_parts(out, {"a": part(2)}, slots=6)
+    assert 'out.json: part a was measured with {"slots": 5}' in capsys.readouterr().err
+    assert values(out) == {"a": 1}
+
+
+def test_another_file_is_not_overwritten(out, capsys):
+    out.write_text('{"format": "cotenant-profile"}')
+    with pytest.raises(SystemExit, match="2"):
+        store.measure_parts(out, {"a": part(1)})
+    assert "out.json: not a usable experiment file" in capsys.readouterr().err
+    assert out.read_text() == '{"format": "cotenant-profile"}'
