@@ -1,11 +1,12 @@
 """Fit the latency model to the samples of a sweep, and Beaver's three terms to the same samples."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from calibration.options import CONDITIONS
 from calibration.profile import Fit, KindFit
 from calibration.samples import KindSweep, Sample
 from cotenant.sizer.model import TURNS, Curve, Terms, Times
@@ -22,6 +23,7 @@ _CURVES = {
 _KNOTS, _FOLDS = 4, 5
 _MARGIN_QUANTILE, _SHORT = 0.9, 0.25
 _RELEVANT = 1.2  # of the range; a longer slot need only be predicted late
+_USUAL_JITTER_US, _JITTER_FACTOR = 120.0, 2  # a host's delay at p99.9 is believed up to either
 _KNOT_PENALTY = 0.02  # where the samples cannot tell, a term is the same on every tier
 
 
@@ -106,9 +108,23 @@ def _tail_us(excesses_us: Sequence[Times]) -> float:
     return max(0.0, float(np.quantile([each.max() for each in excesses_us], share, method="inverted_cdf")))
 
 
-def _fit_curve(kinds: Sequence[Kind], points: Sequence[_Points]) -> list[Fit]:
+def _host_tails_us(sweeps: Collection[KindSweep]) -> tuple[dict[str, float], float]:
+    """Return the host's delay by condition, and the most of it that counts.
+
+    A condition has a few thousand slots, so two stalls make its tail. The host is the same in the others.
+    """
+    tails_us = {
+        name: _tail_us(
+            [each.records["latency_us"] - each.records["gpu_us"] for own in sweeps for each in own.conditions[name]]
+        )
+        for name in CONDITIONS
+    }
+    return tails_us, max(_USUAL_JITTER_US, _JITTER_FACTOR * float(np.median(list(tails_us.values()))))
+
+
+def _fit_curve(kinds: Sequence[Kind], points: Sequence[_Points], most_host_us: float) -> list[Fit]:
     """Each kind has its own margin. The host is the same for all, so they share the reserve."""
-    fits, excesses_us = [], []
+    fits, excesses_us, gpu_excesses_us = [], [], []
     for kind, own in zip(kinds, points, strict=True):
         predicted_us, judged = _held_out_us(own, kind), own.is_relevant & (own.counts > 0)
         errors_us = (own.medians_us - predicted_us)[judged]
@@ -118,11 +134,11 @@ def _fit_curve(kinds: Sequence[Kind], points: Sequence[_Points]) -> list[Fit]:
         margin = round(max(0.0, float(np.quantile(shares, _MARGIN_QUANTILE))), 4)
         terms = replace(_fit_terms(own, kind, own.counts > 0), margin=margin, allowance_us=round(margin * short_us, 3))
         fits.append(Fit(terms, round(float(np.median(np.abs(errors_us) / own.medians_us[judged])), 4), 0))
-        excesses_us += [
-            own.samples[n].records["latency_us"] - (1 + margin) * predicted_us[n]
-            for n in np.flatnonzero(judged).tolist()
-        ]
-    reserve_us = round(_tail_us(excesses_us), 2)
+        for n in np.flatnonzero(judged).tolist():
+            records, allowed_us = own.samples[n].records, (1 + margin) * predicted_us[n]
+            excesses_us.append(records["latency_us"] - allowed_us)
+            gpu_excesses_us.append(records["gpu_us"] - allowed_us)
+    reserve_us = round(min(_tail_us(excesses_us), _tail_us(gpu_excesses_us) + most_host_us), 2)
     coverage = round(float(np.mean(np.concatenate(excesses_us) <= reserve_us + 0.01)), 5)
     return [Fit(replace(each.terms, reserve_us=reserve_us), each.median_error, coverage) for each in fits]
 
@@ -138,12 +154,11 @@ def _fit_beaver(points: _Points, host_us: float) -> list[float]:
 
 def fit_kinds(sweeps: Mapping[str, KindSweep]) -> dict[str, KindFit]:
     fitted = {key: KindFit(swept.kind, swept.num_stages, swept.range_us, {}, {}) for key, swept in sweeps.items()}
+    hosts_us, most_host_us = _host_tails_us(sweeps.values())
     for name, (condition, field) in _CURVES.items():
         points = [_Points(swept.conditions[condition], field, swept.range_us) for swept in sweeps.values()]
-        host_us = _tail_us(
-            [each.records["latency_us"] - each.records["gpu_us"] for own in points for each in own.samples]
-        )
-        fits = _fit_curve([swept.kind for swept in sweeps.values()], points)
+        host_us = min(hosts_us[condition], most_host_us)
+        fits = _fit_curve([swept.kind for swept in sweeps.values()], points, most_host_us)
         for kind_fit, own, fit in zip(fitted.values(), points, fits, strict=True):
             kind_fit.curves[name], kind_fit.beaver[name] = fit, _fit_beaver(own, host_us)
             if name == "critical":  # only its median is used

@@ -86,6 +86,26 @@ def test_one_long_stall_of_the_host_does_not_become_the_reserve():
     assert fitted((CELL, stalled)).kinds["cell"].curves["held"].terms.reserve_us == pytest.approx(12, abs=0.1)
 
 
+@pytest.mark.parametrize(
+    ("field", "conditions", "expected_us"),
+    [
+        ("latency_us", ["contended"], 120),
+        ("latency_us", ["contended", "held"], 612),  # then the host is like that
+        ("gpu_us", ["contended"], 612),
+    ],
+)
+def test_stalls_of_the_host_under_one_condition_alone_do_not_become_its_reserve(field, conditions, expected_us):
+    swept = KindSweep(CELL, 1, 500, "", {name: samples(waves) for name in CONDITIONS})
+    for each in (each for name in conditions for each in swept.conditions[name][20::8]):
+        for name in {field, "latency_us"}:
+            each.records[name][7] += 600
+    fit = fit_kinds({"cell": swept})["cell"]
+    assert fit.curves["contended"].terms.reserve_us == pytest.approx(expected_us, abs=0.1)
+    assert (fit.curves["contended"].coverage < 0.998) == (expected_us == 120)
+    assert fit.curves["alone"].terms.reserve_us == pytest.approx(12, abs=0.1)
+    assert (fit.beaver["contended"][-1] > 600) == (len(conditions) == 2)
+
+
 def shape(ports, length):
     return replace(CELL, key=f"{ports}x{length}", family="f", sizes=(ports, length))
 
