@@ -3,7 +3,6 @@
 It builds `examples/l1.cpp`, and serves it as a user would. ``full`` first calibrates it from its slots.
 """
 
-import argparse
 import json
 import os
 import shlex
@@ -15,7 +14,7 @@ from pathlib import Path
 
 from cotenant.controller.cores import split_cores
 from cotenant.l1.library import build_flags
-from experiments.parts import parse
+from experiments.parts import parse, parser_of
 from experiments.store import Figures, origin
 
 SOURCE = Path(__file__).parents[1] / "examples/l1.cpp"
@@ -61,9 +60,7 @@ def served(l1: list[str], options: list[str], folder: Path) -> Figures:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out", type=Path)
-    parser.add_argument("--work-slots", type=int, default=50_000)
+    parser = parser_of(__doc__, 50_000)
     parser.add_argument("--cell-kib", type=int, default=8192)
     parser.add_argument("--slot-us", type=int, default=500, help="which is the deadline too")
     parser.add_argument("--repeats", type=int, default=200, help="slots at each point of the calibration")

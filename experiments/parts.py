@@ -23,10 +23,16 @@ def read_arguments(description: str | None, parts: Collection[str]) -> tuple[Pat
     return arguments.out, arguments.parts
 
 
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"must be a whole number above 0, got {text!r}")
+    return int(text)
+
+
 def parser_of(description: str | None, work_slots: int | None = None) -> argparse.ArgumentParser:
     """Return a parser that has the file for the results, and with a default for it, ``--work-slots``."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("out", type=Path)
     if work_slots:
-        parser.add_argument("--work-slots", type=int, default=work_slots)
+        parser.add_argument("--work-slots", type=_count, default=work_slots)
     return parser

@@ -33,16 +33,21 @@ def origin() -> Figures:
     return {"gpu": card["name"], "driver": card["driver"], "cuda_version": card["cuda_version"], "commit": _commit()}
 
 
+def _read(path: Path) -> tuple[dict[str, Figures], dict[str, Figures]]:
+    """Return all its parts, and those that are done."""
+    if not path.exists():
+        return {}, {}
+    with open_stored(path, _KIND, _VERSION) as stored:
+        return stored["parts"], {name: part for name, part in stored["parts"].items() if part["is_done"]}
+
+
 def read_parts(path: Path) -> dict[str, Figures]:
     """Return those that are done, by name. Each has ``origin``, ``settings`` and ``runs``."""
-    if not path.exists():
-        return {}
-    with open_stored(path, _KIND, _VERSION) as stored:
-        return {name: part for name, part in stored["parts"].items() if part["is_done"]}
+    return _read(path)[1]
 
 
 def _measure(out: Path, wanted: Mapping[str, Callable[[], Runs]], settings: Figures) -> None:
-    parts = read_parts(out)
+    parts, done = _read(out)
 
     def save() -> None:
         stored = {"format": f"cotenant-{_KIND}", "version": _VERSION, "parts": parts}
@@ -51,10 +56,10 @@ def _measure(out: Path, wanted: Mapping[str, Callable[[], Runs]], settings: Figu
         except OSError as error:
             raise InputError(f"{out}: cannot write here: {error.strerror}") from None
 
-    for name in wanted.keys() & parts.keys():
+    for name in wanted.keys() & done.keys():
         if (earlier := parts[name].get("settings")) != settings:
             raise InputError(f"{out}: part {name} was measured with {json.dumps(earlier)}; choose another file")
-    for name in [each for each in wanted if each not in parts]:
+    for name in [each for each in wanted if each not in done]:
         part = parts[name] = {"origin": origin(), "settings": settings, "is_done": False, "runs": {}}
         save()
         for run, figures in wanted[name]():

@@ -3,7 +3,6 @@
 It needs nvcc and CuPy. Each program joins the radio through ``cotenant exec``.
 """
 
-import argparse
 import json
 import re
 import subprocess
@@ -22,7 +21,7 @@ from cotenant.report.statistics import Statistics
 from cotenant.synthetic.workload import SLOT_US
 from experiments.bench import Bench, open_bench
 from experiments.beside import beside
-from experiments.parts import parse
+from experiments.parts import parse, parser_of
 from experiments.store import Figures, origin
 
 HERE = Path(__file__).parent
@@ -75,10 +74,7 @@ def shared(bench: Bench, policy: Policy, command: list[str], log: Path) -> Figur
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out", type=Path)
-    parser.add_argument("--work-slots", type=int, default=50_000)
-    arguments, gpu = parse(parser, PARTS), require_gpu("this experiment")
+    arguments, gpu = parse(parser_of(__doc__, 50_000), PARTS), require_gpu("this experiment")
     results: Figures = {"format": "cotenant-programs", "version": 1, **origin()}
     with tempfile.TemporaryDirectory() as name:
         commands = {part: command_of(part, Path(name), gpu.arch) for part in arguments.parts}

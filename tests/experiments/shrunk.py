@@ -1,6 +1,9 @@
-"""``shrunk.py EXPERIMENT ARGUMENT...``: the experiment, with ``tiny.yml`` for every scenario and a mock for vLLM."""
+"""``shrunk.py EXPERIMENT ARGUMENT...``: the experiment, with ``tiny.yml`` for every scenario and a mock for vLLM.
 
-import runpy
+A ``program.py`` stands in for the experiment's own.
+"""
+
+import importlib
 import sys
 from pathlib import Path
 
@@ -15,4 +18,7 @@ if __name__ == "__main__":
     setup.read_job = lambda _, traffic=(), **changes: read_job("tiny.yml", **changes)
     llamas.serve_command = lambda parent, name, port: [sys.executable, str(SERVER), str(port)]
     run.BASELINE_S, bench.MEMORY_TIER = 0.3, 8
-    runpy.run_module(f"experiments.{sys.argv.pop(1)}", run_name="__main__")
+    module = importlib.import_module(f"experiments.{sys.argv.pop(1)}")
+    if Path("program.py").exists():
+        module.PROGRAM = Path("program.py")
+    module.main()

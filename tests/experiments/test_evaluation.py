@@ -9,6 +9,12 @@ from experiments.paper.__main__ import SCENARIOS
 from experiments.store import read_parts
 
 TINY = "synthetic: {cells: 1, period_slots: 20, read_mb: 0.001, median_us: 0, median_sms: 8}\n"
+KERNELS = """import os, time
+for name in ("first", "second"):
+    print("begin", name, flush=True)
+    time.sleep(1)
+    print("end", name, 4 if "COTENANT_PLAN" in os.environ else 8, 0, flush=True)
+"""
 
 
 @pytest.fixture
@@ -54,11 +60,22 @@ def test_a_replay_is_compared_with_a_static_split(experiment, fake_cli):
 def test_the_paper_s_settings_have_its_cells_and_deadlines(experiment):
     jobs = [read_job(str(path)) for path in SCENARIOS.values()]
     assert [(job.num_cells, job.scenario.deadline_us) for job in jobs] == [(13, 1500), (20, 1500), (52, 375)]
-    assert list(experiment("paper", "downlink", "--work-slots", 3)["downlink"]) == [
+    assert list(experiment("paper.__main__", "downlink", "--work-slots", 3)["downlink"]) == [
         "partition, static",
         "full",
         "beaver",
     ]
+
+
+def test_each_kernel_gets_the_slots_of_its_own_time(experiment, fake_cli):
+    fake_cli.write("program.py", KERNELS)
+    runs = experiment("inference.__main__", "full", "--work-slots", 3)["full"]
+    assert {name: run["retained"] for name, run in runs.items()} == {"first": 0.5, "second": 0.5}
+    assert all(run["radio"]["work_slots"] for run in runs.values())
+
+
+def test_a_run_of_no_slots_is_refused(cli):
+    assert "above 0, got '0'" in cli("out.json", "--work-slots", 0, status=2, module="experiments.switch").stderr
 
 
 def test_a_server_s_parts_share_one_stock_baseline(experiment):

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from cotenant.errors import Interrupted
@@ -26,9 +28,11 @@ def values(out):
 def test_the_same_command_keeps_whole_parts_and_begins_a_cut_one_again(out):
     with pytest.raises(SystemExit, match="130"):
         store.measure_parts(out, {"a": part(1), "b": part(1, is_cut=True)}, slots=5)
-    assert values(out) == {"a": 1}
+    store.measure_parts(out, {"c": part(1)}, slots=5)
+    assert values(out) == {"a": 1, "c": 1}
+    assert json.loads(out.read_text())["parts"]["b"]["runs"] == {"run": {"value": 1}}
     store.measure_parts(out, {"a": part(2), "b": part(2)}, slots=5)
-    assert values(out) == {"a": 1, "b": 2}
+    assert values(out) == {"a": 1, "b": 2, "c": 1}
 
 
 def test_other_settings_do_not_pass_for_done(out, capsys):
