@@ -1,0 +1,44 @@
+import re
+
+import pytest
+
+from experiments import tables
+from tests.support import ROOT
+
+
+@pytest.mark.parametrize("page", tables.PAGES, ids=lambda page: page.name)
+def test_the_manual_has_the_stored_results(page):
+    assert page.read_text() == tables.filled(page), "run python -m experiments.tables"
+
+
+def test_only_a_headline_s_length_gives_a_p999():
+    def run(work_slots):
+        radio = {"work_slots": work_slots, "misses": 2, "latency_us": {"p99": 400.2, "p999": None}}
+        return {"retained": 0.7421, "radio": radio}
+
+    runs = {"short": run(49_999), "start": {}, "long": run(50_000)}
+    assert tables.table({"origin": {"gpu": "Card", "driver": "1", "commit": "abc"}, "runs": runs}).splitlines() == [
+        "| Run | Latency p99 | Latency p99.9 | Misses | Retained |",
+        "|---|---|---|---|---|",
+        "| short | 400 µs |  | 2 of 49,999 | 74.2% |",
+        "| long |  | skipped | 2 of 50,000 | 74.2% |",
+        "",
+        "Card, driver 1, commit abc.",
+    ]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
+def test_the_manual_s_links_lead_somewhere():
+    links = [
+        (page, (page.parent / path) if path else page, anchor)
+        for page in (ROOT / "README.md", *tables.PAGES)
+        for path, anchor in re.findall(
+            r"]\((?!http)([^)#]*)#?([^)]*)\)", re.sub("(?s)```.*?```|`.*?`", "", page.read_text())
+        )
+    ]
+    assert len(links) > 100
+    assert [link for link in links if not link[1].exists() or (link[2] and link[2] not in anchors(link[1]))] == []
