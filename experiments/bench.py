@@ -19,7 +19,6 @@ from cotenant.sizer.model import LatencyModel
 from experiments.store import Figures
 
 MEMORY_TIER = 56
-SIDE_WORK_SLOTS = 5_000  # for points that are no headline
 
 _UNUSED = ("launch_us", "predicted_late", "held_s", "prach", "srs", "cpu")
 

@@ -4,7 +4,6 @@ The signals are synthetic: one path at a random delay and phase on each port, in
 It uses the GPU if there is one. The two back ends agree within the tolerances of ``cotenant verify``.
 """
 
-import argparse
 import json
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
@@ -18,6 +17,7 @@ from numpy.typing import NDArray
 from cotenant.cli import setup
 from cotenant.cli.options import Backend
 from cotenant.gpu.device import Gpu
+from experiments.parts import parser_of
 from inline.emulator import NOISE_POWER, noise
 from inline.fronthaul.bfp import Compression, compress
 from inline.fronthaul.pool import PacketPool
@@ -110,8 +110,7 @@ def plot(results: Figures, path: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out", type=Path)
+    parser = parser_of(__doc__)
     parser.add_argument("figure", type=Path)
     parser.add_argument("--trials", type=int, default=1_000, help="for each SNR")
     parser.add_argument("--empty", type=int, default=10_000, help="occasions for each kind of false alarm")

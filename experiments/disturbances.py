@@ -1,6 +1,5 @@
 """Find which of a co-tenant's calls delay the radio: ``python -m experiments.disturbances OUT.json``."""
 
-import argparse
 import json
 import os
 import time
@@ -19,6 +18,7 @@ from cotenant.modes import Mode
 from cotenant.report.statistics import Statistics
 from experiments.bench import MEMORY_TIER, open_bench
 from experiments.beside import beside
+from experiments.parts import parser_of
 from experiments.store import Figures, origin
 
 OUTLIER_US = 30  # of GPU time, above the median
@@ -57,8 +57,7 @@ def measure(scenario: str, tier: int, seconds: float) -> Figures:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out", type=Path)
+    parser = parser_of(__doc__)
     parser.add_argument("--seconds", type=float, default=0.7, help="for each kind of call")
     arguments = parser.parse_args()
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(Path(__file__).parents[1]), os.getenv("PYTHONPATH")]))

@@ -3,7 +3,6 @@
 It uses the command line alone, and needs nvcc and CuPy. Of the programs, every second one is stopped by a signal.
 """
 
-import argparse
 import json
 import os
 import socket
@@ -23,6 +22,7 @@ from cotenant.controller.door import ask_status
 from cotenant.errors import UnavailableError
 from cotenant.storage import cache_dir
 from experiments import llamas
+from experiments.parts import parser_of
 from experiments.programs.__main__ import PARTS, command_of
 
 Figures = dict[str, Any]
@@ -117,8 +117,7 @@ def _attend(
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out", type=Path)
+    parser = parser_of(__doc__)
     parser.add_argument("--scenario", default="typical")
     parser.add_argument("--slots", type=int, default=1_000_000)
     parser.add_argument("--vllm", choices=llamas.SHAPES, help="also serve this model, under load")

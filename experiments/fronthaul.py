@@ -3,7 +3,6 @@
 ``socket`` and ``live`` need a veth pair with an MTU of 9000, whose ends ``--link`` gives. Only ``live`` uses a GPU.
 """
 
-import argparse
 import json
 import platform
 import select
@@ -20,6 +19,7 @@ from statistics import median
 from typing import Any
 
 from cotenant.scenarios import scenario
+from experiments.parts import parser_of
 from inline import _native
 from inline.config.network import Network
 from inline.config.reader import read_network
@@ -167,8 +167,7 @@ def _cpu() -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out", type=Path)
+    parser = parser_of(__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", default=["classify", "streaming"])
     parser.add_argument("--link", nargs=2, metavar=("SEND", "RECEIVE"), default=["veth0", "veth1"])
     parser.add_argument("--cells", type=int, nargs="+", default=[1, 2, 4])

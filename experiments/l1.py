@@ -14,6 +14,7 @@ from pathlib import Path
 
 from cotenant.controller.cores import split_cores
 from cotenant.l1.library import build_flags
+from cotenant.page.results import HEADLINE_SLOTS
 from experiments.parts import parse, parser_of
 from experiments.store import Figures, origin
 
@@ -60,7 +61,7 @@ def served(l1: list[str], options: list[str], folder: Path) -> Figures:
 
 
 def main() -> None:
-    parser = parser_of(__doc__, 50_000)
+    parser = parser_of(__doc__, HEADLINE_SLOTS)
     parser.add_argument("--cell-kib", type=int, default=8192)
     parser.add_argument("--slot-us", type=int, default=500, help="which is the deadline too")
     parser.add_argument("--repeats", type=int, default=200, help="slots at each point of the calibration")

@@ -10,8 +10,9 @@ from itertools import count, takewhile
 from cotenant.cli.setup import Job, read_job
 from cotenant.controller.run import measure_baseline
 from cotenant.modes import Program
+from cotenant.page.results import POINT_SLOTS
 from cotenant.scenarios.scenario import MAX_CELLS
-from experiments.bench import SIDE_WORK_SLOTS, open_bench
+from experiments.bench import open_bench
 from experiments.parts import parse, parser_of
 from experiments.store import Figures, Runs, measure_parts
 from experiments.stressors import MODES
@@ -57,7 +58,7 @@ def until_none_holds(settings: Settings, scenario: str, work_slots: int) -> Runs
 
 def main() -> None:
     every = {"deadlines": deadlines, "cells": cells}
-    parser = parser_of(__doc__, SIDE_WORK_SLOTS)
+    parser = parser_of(__doc__, POINT_SLOTS)
     parser.add_argument("--scenario", default="massive")
     arguments = parse(parser, every)
     settings = {"scenario": arguments.scenario, "work_slots": arguments.work_slots}

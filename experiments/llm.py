@@ -7,8 +7,8 @@ import os
 import socket
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -19,6 +19,7 @@ from cotenant.controller.policy import Policy
 from cotenant.errors import CotenantError
 from cotenant.gc.pairs import TIER_STEP
 from cotenant.modes import Mode
+from cotenant.page.results import HEADLINE_SLOTS
 from cotenant.report.statistics import Statistics
 from cotenant.storage import cache_dir
 from cotenant.tenants import preload
@@ -127,6 +128,16 @@ def _measure(bench: Bench, server: Server, stock: Figures, policy: Policy) -> Fi
     return _retained({**run.pop("result"), **run, "radio": run["radio"]["run"]}, stock)
 
 
+@contextmanager
+def _started(
+    setting: Setting, name: str, bench: Bench, policy: Policy, admission: Admission, slice_us: float = preload.SLICE_US
+) -> Iterator[tuple[Server, Figures]]:
+    """Start a server while the radio runs. The figures are the radio's, by the start's phases."""
+    with closing(Door(admission)), closing(Server(setting, name, bench.supervisor.interrupt)) as server:
+        starting = beside(bench, policy, lambda _: server.start(admission, slice_us), server.phase)
+        yield server, {"terms": asdict(admission.terms), "phases": starting["radio"]}
+
+
 def shared(setting: Setting) -> Runs:
     """One server on the terms of ``bursty``, which cover the other loads here. It starts beside ``typical``."""
     stock = setting.stock
@@ -136,10 +147,8 @@ def shared(setting: Setting) -> Runs:
         policy = Policy(Mode.FULL, bench.deadline_us)
         admission = bench.supervisor.admission(policy, bench.model)
         bench = bench.switch_to(read_job("typical"))
-        stack.enter_context(closing(Door(admission)))
-        server = stack.enter_context(closing(Server(setting, "shared", bench.supervisor.interrupt)))
-        starting = beside(bench, policy, lambda _: server.start(admission), server.phase)
-        yield "start", {"terms": asdict(admission.terms), "phases": starting["radio"]}
+        server, start = stack.enter_context(_started(setting, "shared", bench, policy, admission))
+        yield "start", start
         yield "no radio work", _retained(server.measure(_is_long_enough), stock)
         yield "typical", _measure(bench, server, stock, policy)
         for scenario in ("memory", "bursty"):
@@ -157,12 +166,12 @@ def on_own_terms(
     yield "stock", {"tokens": stock}
     with ExitStack() as stack:
         bench = stack.enter_context(open_bench(read_job(scenario), setting.work_slots, sm_step))
-        bench, policy = bench if mode == Mode.FULL else bench.in_mode(mode), Policy(mode, bench.deadline_us)
+        if mode != Mode.FULL:  # it is ready for that one, and a finer step must keep the model that it was given
+            bench = bench.in_mode(mode)
+        policy = Policy(mode, bench.deadline_us)
         admission = bench.supervisor.admission(policy, bench.model)
-        stack.enter_context(closing(Door(admission)))
-        server = stack.enter_context(closing(Server(setting, name, bench.supervisor.interrupt)))
-        starting = beside(bench, policy, lambda _: server.start(admission, slice_us), server.phase)
-        yield "start", {"terms": asdict(admission.terms), "phases": starting["radio"]}
+        server, start = stack.enter_context(_started(setting, name, bench, policy, admission, slice_us))
+        yield "start", start
         yield scenario, _measure(bench, server, stock, policy)
 
 
@@ -179,7 +188,7 @@ PARTS: dict[str, Callable[[Setting], Runs]] = {
 
 
 def main() -> None:
-    parser = parser_of(__doc__, 50_000)
+    parser = parser_of(__doc__, HEADLINE_SLOTS)
     parser.add_argument("model", choices=llamas.SHAPES)
     split = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
     arguments = parse(parser, PARTS, sys.argv[1:split])

@@ -17,7 +17,8 @@ from cotenant.controller.slots import Records
 from cotenant.gc.pairs import STEPS
 from cotenant.gpu.compiler import build_id
 from cotenant.modes import Mode, Program
-from experiments.bench import MEMORY_TIER, SIDE_WORK_SLOTS, Bench, Kept, open_bench, radio_figures
+from cotenant.page.results import POINT_SLOTS
+from experiments.bench import MEMORY_TIER, Bench, Kept, open_bench, radio_figures
 from experiments.parts import parse, parser_of
 from experiments.store import Figures, Runs, measure_parts
 
@@ -112,7 +113,7 @@ def steps(work_slots: int) -> Runs:
 def main() -> None:
     every: dict[str, Callable[[int], Runs]] = {"steps": steps}
     every |= {each.__name__: partial(_on_memory, each) for each in (plans, response, online, choice)}
-    arguments = parse(parser_of(__doc__, SIDE_WORK_SLOTS), every)
+    arguments = parse(parser_of(__doc__, POINT_SLOTS), every)
     parts = {name: partial(every[name], arguments.work_slots) for name in arguments.parts}
     measure_parts(arguments.out, parts, work_slots=arguments.work_slots)
 

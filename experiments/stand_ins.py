@@ -3,7 +3,6 @@
 No radio runs. The library has no gates of any kind, and gets the best of its settings.
 """
 
-import argparse
 import json
 import sys
 import tempfile
@@ -19,6 +18,7 @@ from cotenant.errors import CotenantError
 from cotenant.modes import Mode
 from cotenant.tenants.command import Command
 from experiments.bench import MEMORY_TIER, open_bench
+from experiments.parts import parser_of
 from experiments.store import origin
 
 PROGRAM = Path(__file__).with_name("stand_ins_program.py")
@@ -26,8 +26,7 @@ TIERS = [8, MEMORY_TIER]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out", type=Path)
+    parser = parser_of(__doc__)
     out = parser.parse_args().out
     times_us: dict[str, dict[str, float]] = {}
     with open_bench(read_job("memory"), 0) as bench, tempfile.TemporaryDirectory() as folder:

@@ -3,12 +3,10 @@
 Each piece of work runs by itself on the co-tenant's half, as the library launches it for the whole card.
 """
 
-import argparse
 import json
 import statistics
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +17,7 @@ from cotenant.gpu.device import Gpu, Stream
 from cotenant.gpu.driver import CudaError, call, cu
 from cotenant.tenants import fma
 from cotenant.tenants.program import load
+from experiments.parts import parser_of
 
 TIERS = {TIER_STEP: (8, 48, 56), 2: (8, 48, 50, 52, 54, 56)}
 
@@ -84,8 +83,7 @@ def _largest_cluster(gpu: Gpu, half: Stream) -> int:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out", type=Path)
+    parser = parser_of(__doc__)
     out = parser.parse_args().out
     gpu = Gpu()  # PyTorch keeps its streams until the process ends
     splits = {step: create_halves(gpu, "cotenant", step) for step in TIERS}

@@ -11,7 +11,8 @@ from functools import partial
 from cotenant.cli.setup import read_job
 from cotenant.controller.run import Baseline, measure_baseline
 from cotenant.modes import Mode, Program
-from experiments.bench import MEMORY_TIER, SIDE_WORK_SLOTS, Bench, open_bench
+from cotenant.page.results import POINT_SLOTS
+from experiments.bench import MEMORY_TIER, Bench, open_bench
 from experiments.parts import parse, parser_of
 from experiments.store import Figures, Runs, measure_parts
 
@@ -53,7 +54,7 @@ def beside_stressor(program: Program, work_slots: int) -> Runs:
 
 
 def main() -> None:
-    arguments = parse(parser_of(__doc__, SIDE_WORK_SLOTS), (Program.FLOODER, Program.FMA))
+    arguments = parse(parser_of(__doc__, POINT_SLOTS), (Program.FLOODER, Program.FMA))
     parts = {name: partial(beside_stressor, Program(name), arguments.work_slots) for name in arguments.parts}
     measure_parts(arguments.out, parts, work_slots=arguments.work_slots)
 

@@ -5,10 +5,9 @@ from functools import partial
 import numpy as np
 
 from cotenant.cli.setup import read_job
-from cotenant.controller.slots import DONE
 from cotenant.controller.supervisor import Point
 from cotenant.report.statistics import percentiles
-from experiments.bench import open_bench
+from experiments.bench import Kept, open_bench
 from experiments.parts import parser_of
 from experiments.store import Runs, measure_parts
 
@@ -16,12 +15,11 @@ from experiments.store import Runs, measure_parts
 def switch(work_slots: int) -> Runs:
     """The host's time to read the claim, rebind and launch: when the tier has just changed, and when not."""
     with open_bench(read_job("typical"), work_slots) as bench:
-        supervisor, batches = bench.supervisor, []
+        supervisor, kept = bench.supervisor, Kept(bench.deadline_us)
         tiers = np.random.default_rng(0).choice(supervisor.tiers, work_slots // 2).tolist()
         points = [Point((1, 0), tier, False, repeats=2) for tier in tiers]
-        supervisor.sweep(points, 500, lambda records, _: batches.append(records))
-    records = np.concatenate(batches)
-    records = records[records["status"] == DONE]
+        supervisor.sweep(points, 500, kept.add)
+    records = kept.ran()
     changed, launch_us = np.diff(records["tier"]) != 0, records["launch_us"][1:]
     for name, which in (("changed", changed), ("same", ~changed)):
         yield name, {"slots": int(which.sum()), "launch_us": percentiles(launch_us[which])}

@@ -13,9 +13,10 @@ from cotenant.controller.door import Admission, Door
 from cotenant.controller.policy import Policy
 from cotenant.errors import CotenantError
 from cotenant.modes import Mode
+from cotenant.page.results import POINT_SLOTS
 from cotenant.synthetic.workload import SLOT_US
 from cotenant.tenants.command import Command
-from experiments.bench import MEMORY_TIER, SIDE_WORK_SLOTS, Bench, open_bench
+from experiments.bench import MEMORY_TIER, Bench, open_bench
 from experiments.beside import beside, logged
 from experiments.parts import parse, parser_of
 from experiments.store import Figures, Runs, measure_parts
@@ -60,7 +61,7 @@ def kernels(mode: Mode, work_slots: int) -> Runs:
 
 
 def main() -> None:
-    arguments = parse(parser_of(__doc__, SIDE_WORK_SLOTS), MODES)
+    arguments = parse(parser_of(__doc__, POINT_SLOTS), MODES)
     parts = {name: partial(kernels, Mode(name), arguments.work_slots) for name in arguments.parts}
     measure_parts(arguments.out, parts, work_slots=arguments.work_slots)
 

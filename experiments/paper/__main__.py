@@ -6,8 +6,9 @@ from pathlib import Path
 from cotenant.cli.setup import read_job
 from cotenant.controller.run import measure_baseline
 from cotenant.modes import Mode, Program
+from cotenant.page.results import POINT_SLOTS
 from cotenant.synthetic.workload import read_options
-from experiments.bench import SIDE_WORK_SLOTS, open_bench
+from experiments.bench import open_bench
 from experiments.parts import parse, parser_of
 from experiments.store import Runs, measure_parts
 
@@ -25,7 +26,7 @@ def setting(path: Path, work_slots: int) -> Runs:
 
 
 def main() -> None:
-    arguments = parse(parser_of(__doc__, SIDE_WORK_SLOTS), SCENARIOS)
+    arguments = parse(parser_of(__doc__, POINT_SLOTS), SCENARIOS)
     parts = {name: partial(setting, SCENARIOS[name], arguments.work_slots) for name in arguments.parts}
     measure_parts(arguments.out, parts, work_slots=arguments.work_slots)
 

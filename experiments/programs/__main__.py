@@ -17,6 +17,7 @@ from cotenant.cli.setup import read_job, require_gpu
 from cotenant.controller.door import Door
 from cotenant.controller.policy import Policy
 from cotenant.modes import Mode
+from cotenant.page.results import HEADLINE_SLOTS
 from cotenant.report.statistics import Statistics
 from cotenant.synthetic.workload import SLOT_US
 from experiments.bench import Bench, open_bench
@@ -74,7 +75,7 @@ def shared(bench: Bench, policy: Policy, command: list[str], log: Path) -> Figur
 
 
 def main() -> None:
-    arguments, gpu = parse(parser_of(__doc__, 50_000), PARTS), require_gpu("this experiment")
+    arguments, gpu = parse(parser_of(__doc__, HEADLINE_SLOTS), PARTS), require_gpu("this experiment")
     results: Figures = {"format": "cotenant-programs", "version": 1, **origin()}
     with tempfile.TemporaryDirectory() as name:
         commands = {part: command_of(part, Path(name), gpu.arch) for part in arguments.parts}

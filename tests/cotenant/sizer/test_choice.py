@@ -136,7 +136,7 @@ def test_the_native_sizer_agrees_and_meets_the_deadline_when_it_can(
         (Policy(Mode.RADIO_ONLY, 300), 13, None, (72, False), 72, False),
         (Policy(Mode.UNPROTECTED, 500), 13, 200, (132, False), 132, False),
         (Policy(Mode.BEAVER, 500), 2, 200, (8, False), 8, False),
-        (Policy(Mode.BEAVER, 10), 13, 200, (120, False), 8, False),  # nor has Beaver one
+        (Policy(Mode.BEAVER, 10), 13, 200, (120, False), 8, False),  # Beaver has no overload
     ],
 )
 def test_what_each_mode_gives_the_worst_slot(policy, most, notice, choice, floor, is_governed):
