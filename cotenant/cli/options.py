@@ -41,7 +41,7 @@ StepOption = Annotated[
     int, typer.Option(help="Tiers come in steps of 8 SMs, or of 2, which can cost the co-tenant its large clusters.")
 ]
 DeviceOption = Annotated[str | None, typer.Option(metavar="N|UUID", help="The card, as `nvidia-smi -L` lists it.")]
-CpuOption = Annotated[int | None, typer.Option(help="The slot loop's core. [default: the last, if there are four]")]
+CpuOption = Annotated[int | None, typer.Option(help="The slot loop's core. [default: a quiet one, if there are four]")]
 UsersOption = Annotated[
     list[str] | None, typer.Option("--allow-user", metavar="NAME", help="Let this user reach the host too.")
 ]

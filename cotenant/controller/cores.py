@@ -2,13 +2,17 @@
 
 import ctypes
 import os
+import statistics
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
 from cotenant.errors import InputError
 
 RT_RUNTIME = Path("/proc/sys/kernel/sched_rt_runtime_us")
+INTERRUPTS = Path("/proc/interrupts")
 
+_FEW_INTERRUPTS = 1000  # as a device's start makes
 _PRIORITY = 40  # below the threads of interrupts, which have 50
 _LOCK_TOUCHED = 1 | 4  # MCL_CURRENT and MCL_ONFAULT: the driver maps far more than it uses
 
@@ -19,11 +23,29 @@ def _siblings(core: int) -> set[int]:
     return {core, *(each for ends in ranges for each in range(int(ends[0]), int(ends[-1]) + 1))}
 
 
+def _device_interrupts() -> Counter[int]:
+    """Count them by core, since the machine's start. The timer's and the kernel's own have names, not numbers."""
+    counts = Counter[int]()
+    with suppress(OSError, ValueError):
+        head, *rows = (line.split() for line in INTERRUPTS.read_text(errors="replace").splitlines())
+        for name, *own in rows:
+            if name.rstrip(":").isdecimal():
+                counts.update({int(cpu[3:]): int(count) for cpu, count in zip(head, own, strict=False)})
+    return counts
+
+
+def _last_quiet(cores: set[int]) -> int:
+    counts = _device_interrupts()
+    taken = {core: sum(counts[each] for each in _siblings(core)) for core in cores}
+    most = 2 * statistics.median(taken.values()) + _FEW_INTERRUPTS
+    return max(core for core in cores if taken[core] <= most)
+
+
 def split_cores(cpu: int | None = None) -> tuple[int | None, set[int]]:
     """Return a core for the slot loop, if one is named or can be spared, and the cores for all else."""
     cores = os.sched_getaffinity(0)
     if cpu is None:
-        return (max(cores), cores - _siblings(max(cores))) if len(cores) >= 4 else (None, cores)
+        return (core := _last_quiet(cores), cores - _siblings(core)) if len(cores) >= 4 else (None, cores)
     try:  # an isolated core is not among a process's own, but can be had
         os.sched_setaffinity(0, {cpu} if cpu < 1 << 16 else ())
     except (OSError, ValueError):
