@@ -13,7 +13,6 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from statistics import median
-from typing import Any
 
 from cotenant.gpu.ptxas import Ptxas
 from cotenant.hbm_guard import holds
@@ -24,8 +23,7 @@ from cotenant.hbm_guard.rewriter import insert_gates
 from cotenant.hbm_guard.survey import survey
 from cotenant.storage import cache_dir, write_whole
 from experiments.parts import read_arguments
-
-Figures = dict[str, Any]
+from experiments.store import Figures, write_figures
 
 ARCH = 90
 _LIBRARY = "libbitsandbytes_cuda126.so"
@@ -91,10 +89,10 @@ PARTS: dict[str, Callable[[Path], list[Path]]] = {"bitsandbytes": bitsandbytes, 
 
 def main() -> None:
     out, parts = read_arguments(__doc__, PARTS)
-    results: Figures = {"format": "cotenant-corpus", "version": 1, "arch": ARCH, "ptxas": Ptxas().version.split()[-1]}
+    results: Figures = {"arch": ARCH, "ptxas": Ptxas().version.split()[-1]}
     for name in parts:
         results[name] = measure(PARTS[name](cache_dir("corpus")))
-        out.write_text(json.dumps(results, indent=1) + "\n")
+        write_figures(out, "corpus", None, results)
         print(name, json.dumps(results[name]), flush=True)
 
 

@@ -18,6 +18,7 @@ from cotenant.cli import setup
 from cotenant.cli.options import Backend
 from cotenant.gpu.device import Gpu
 from experiments.parts import parser_of
+from experiments.store import Figures, write_figures
 from inline.emulator import NOISE_POWER, noise
 from inline.fronthaul.bfp import Compression, compress
 from inline.fronthaul.pool import PacketPool
@@ -26,8 +27,6 @@ from inline.prach.detector import DETECTED
 from inline.prach.job import PrachJob
 from inline.units import SUBCARRIERS_PER_PRB, Samples
 from inline.verify.suite import run_jobs
-
-Figures = dict[str, Any]
 
 CASES = {
     "B4, 4 ports": (PrachConfig("B4", 30_000, 4, 1, 0, 2), range(-31, -18)),
@@ -116,19 +115,13 @@ def main() -> None:
     parser.add_argument("--empty", type=int, default=10_000, help="occasions for each kind of false alarm")
     arguments = parser.parse_args()
     gpu = setup.choose_gpu(Backend.AUTO)
-    results: Figures = {
-        "format": "cotenant-detection",
-        "version": 1,
-        "gpu": gpu and gpu.name,
-        "trials": arguments.trials,
-    }
-    results["cases"] = {}
+    results: Figures = {"trials": arguments.trials, "cases": {}}
     for name, (config, snrs_db) in CASES.items():
         bench = Bench(config, bool(gpu))
         curve = [bench.detection(snr_db, arguments.trials) for snr_db in snrs_db]
         results["cases"][name] = {"curve": curve, "false_alarms": bench.false_alarms(arguments.empty)}
         print(name, json.dumps(results["cases"][name]), flush=True)
-    arguments.out.write_text(json.dumps(results, indent=1) + "\n")
+    write_figures(arguments.out, "detection", gpu, results)
     plot(results, arguments.figure)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from cotenant.cli.setup import read_job
+from cotenant.cli.setup import read_job, require_gpu
 from cotenant.controller.child import Child
 from cotenant.controller.policy import Policy
 from cotenant.modes import Mode
@@ -19,7 +19,7 @@ from cotenant.report.statistics import Statistics
 from experiments.bench import MEMORY_TIER, open_bench
 from experiments.beside import beside
 from experiments.parts import parser_of
-from experiments.store import Figures, origin
+from experiments.store import Figures, write_figures
 
 OUTLIER_US = 30  # of GPU time, above the median
 _AFTER_S = 0.1  # the driver finishes some work after the call
@@ -61,9 +61,8 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=0.7, help="for each kind of call")
     arguments = parser.parse_args()
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(Path(__file__).parents[1]), os.getenv("PYTHONPATH")]))
-    results: Figures = {"format": "cotenant-disturbances", "version": 1, **origin()}
-    results["memory"] = measure("memory", MEMORY_TIER, arguments.seconds)
-    arguments.out.write_text(json.dumps(results, indent=1, ensure_ascii=False) + "\n")
+    results = {"memory": measure("memory", MEMORY_TIER, arguments.seconds)}
+    write_figures(arguments.out, "disturbances", require_gpu("this experiment"), results)
 
 
 if __name__ == "__main__":

@@ -12,20 +12,19 @@ import tempfile
 import time
 import urllib.request
 from dataclasses import dataclass
+from functools import partial
 from itertools import count, cycle, pairwise
 from pathlib import Path
-from typing import Any
 
 from cotenant.cli.setup import require_gpu
 from cotenant.controller.cores import keep_to, split_cores
 from cotenant.controller.door import ask_status
-from cotenant.errors import UnavailableError
+from cotenant.errors import CotenantError, UnavailableError
 from cotenant.storage import cache_dir
 from experiments import llamas
 from experiments.parts import parser_of
-from experiments.programs.__main__ import PARTS, command_of
-
-Figures = dict[str, Any]
+from experiments.programs.__main__ import NAMES, command_of
+from experiments.store import Figures, Runs, measure_parts
 
 JOIN_EVERY_S, STAY_S = 20.0, 30.0  # so one or two are there at a time, besides vLLM
 _LAST_LEAVES_BEFORE_S = 5.0
@@ -116,33 +115,43 @@ def _attend(
     }
 
 
+def endure(log: Path, scenario: str, slots: int, vllm: str | None) -> Runs:
+    arch, port, extra = require_gpu("this experiment").arch, _free_port(), []
+    if vllm:
+        os.environ.update(llamas.ENVIRONMENT)
+        extra = ["--load", f"http://127.0.0.1:{(served := _free_port())}", "--load-seconds", str(_VLLM_LOAD_S), "--"]
+        extra += [*llamas.serve_command(cache_dir("models"), vllm, served), *_VLLM_MEMORY]
+    core, others = split_cores()
+    with tempfile.TemporaryDirectory() as folder:
+        programs, record = {name: command_of(name, Path(folder), arch) for name in NAMES}, Path(folder, "record")
+        options = ["--cotenant", "none", "--slots", str(slots), "--metrics", str(port), "--out", str(record)]
+        options += [] if core is None else ["--cpu", str(core)]
+        with subprocess.Popen([*_COTENANT, "run", scenario, *options], stdout=sys.stderr) as host:
+            try:
+                keep_to(others)  # as on a machine whose loop has an isolated core
+                while host.poll() is None and not (_status() or {}).get("slots"):
+                    time.sleep(0.1)
+                if host.returncode is not None:
+                    raise CotenantError(f"the host ended with status {host.returncode}, before anything joined")
+                seconds = slots * json.loads((record / "run.json").read_text())["settings"]["slot_us"] / 1e6
+                results = _attend(host, port, seconds, programs, extra, log)
+            except BaseException:
+                host.terminate()
+                raise
+        summary = json.loads((record / "run.json").read_text())["summary"] | {"record": None}
+        size_mib = round(sum(path.stat().st_size for path in record.iterdir()) / 2**20, 1)
+    yield scenario, {"radio": summary, "record_mib": size_mib, **results}
+
+
 def main() -> None:
     parser = parser_of(__doc__)
     parser.add_argument("--scenario", default="typical")
     parser.add_argument("--slots", type=int, default=1_000_000)
     parser.add_argument("--vllm", choices=llamas.SHAPES, help="also serve this model, under load")
-    arguments, gpu, port, extra = parser.parse_args(), require_gpu("this experiment"), _free_port(), []
-    if arguments.vllm:
-        os.environ.update(llamas.ENVIRONMENT)
-        extra = ["--load", f"http://127.0.0.1:{(served := _free_port())}", "--load-seconds", str(_VLLM_LOAD_S), "--"]
-        extra += [*llamas.serve_command(cache_dir("models"), arguments.vllm, served), *_VLLM_MEMORY]
-    with tempfile.TemporaryDirectory() as name:
-        programs, record = {part: command_of(part, Path(name), gpu.arch) for part in PARTS}, Path(name, "record")
-        options = ["--cotenant", "none", "--slots", str(arguments.slots), "--metrics", str(port), "--out", str(record)]
-        with subprocess.Popen([*_COTENANT, "run", arguments.scenario, *options], stdout=sys.stderr) as host:
-            try:
-                keep_to(split_cores()[1])  # as on a machine whose loop has an isolated core
-                while host.poll() is None and not (_status() or {}).get("slots"):
-                    time.sleep(0.1)
-                seconds = arguments.slots * json.loads((record / "run.json").read_text())["settings"]["slot_us"] / 1e6
-                results = _attend(host, port, seconds, programs, extra, arguments.out.with_suffix(".log"))
-            except BaseException:
-                host.terminate()
-                raise
-        results["summary"] = json.loads((record / "run.json").read_text())["summary"] | {"record": None}
-        results["record_mib"] = round(sum(path.stat().st_size for path in record.iterdir()) / 2**20, 1)
-    head = {"format": "cotenant-endurance", "version": 1, "gpu": gpu.name, "cuda_version": gpu.cuda_version}
-    arguments.out.write_text(json.dumps(head | results, indent=1) + "\n")
+    arguments = parser.parse_args()
+    settings = {key: getattr(arguments, key) for key in ("scenario", "slots", "vllm")}
+    part = partial(endure, arguments.out.with_suffix(".log"), **settings)
+    measure_parts(arguments.out, {"endurance": part}, **settings)
 
 
 if __name__ == "__main__":

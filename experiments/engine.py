@@ -28,8 +28,8 @@ from cotenant.tenants.flooder import Flooder
 from cotenant.tenants.fma import Fma
 from experiments.cublas import Cublas
 from experiments.parts import read_arguments
+from experiments.store import Figures, write_figures
 
-Figures = dict[str, Any]
 Enqueue = Callable[[Stream], None]
 
 SHAPES = {"square": (1, 2048, 2048, 2048), "skinny": (1, 16, 8192, 16_384), "many": (64, 128, 512, 512)}
@@ -173,11 +173,10 @@ def main() -> None:
     out, parts = read_arguments(__doc__, PARTS)
     with Gpu() as gpu:
         bench = Bench(gpu)
-        results: Figures = {"format": "cotenant-engine", "version": 1, "gpu": gpu.info.name}
-        results |= {"cuda_version": gpu.info.cuda_version, "cublas_version": bench.cublas.version}
+        results: Figures = {"cublas_version": bench.cublas.version}
         for name in parts:
             results[name] = PARTS[name](bench)
-            out.write_text(json.dumps(results, indent=1) + "\n")
+            write_figures(out, "engine", gpu.info, results)
             print(name, json.dumps(results[name]), flush=True)
 
 

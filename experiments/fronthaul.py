@@ -16,10 +16,12 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 from statistics import median
-from typing import Any
 
+from cotenant.cli.options import Backend
+from cotenant.cli.setup import choose_gpu
 from cotenant.scenarios import scenario
 from experiments.parts import parser_of
+from experiments.store import Figures, write_figures
 from inline import _native
 from inline.config.network import Network
 from inline.config.reader import read_network
@@ -29,8 +31,6 @@ from inline.receiver.backlog import NO_LIMIT
 from inline.receiver.intake import Intake
 from inline.receiver.layout import DEFAULT_DEPTH
 from inline.transmitter import Impairments, Transmitter
-
-Figures = dict[str, Any]
 
 _COTENANT = [sys.executable, "-m", "cotenant"]
 _CLASSIFY_SLOTS, _SOCKET_SLOTS, _REPEATS = 200, 20, 15
@@ -173,7 +173,8 @@ def main() -> None:
     parser.add_argument("--cells", type=int, nargs="+", default=[1, 2, 4])
     parser.add_argument("--work-slots", type=int, default=5_000)
     arguments = parser.parse_args()
-    results: Figures = {"format": "cotenant-fronthaul", "version": 1, "cpu": _cpu()}
+    gpu = choose_gpu(Backend.AUTO) if "live" in arguments.parts else None
+    results: Figures = {"cpu": _cpu()}
     with tempfile.TemporaryDirectory() as name:
         parts: dict[str, Callable[[], Figures]] = {
             "classify": partial(at_both_mtus, _classify),
@@ -188,7 +189,7 @@ def main() -> None:
             parts[f"live_{cells}"] = partial(live, Path(name), arguments.link, cells, arguments.work_slots)
         for part in parts:
             results[part] = parts[part]()
-            arguments.out.write_text(json.dumps(results, indent=1) + "\n")
+            write_figures(arguments.out, "fronthaul", gpu, results)
             print(part, json.dumps(results[part]), flush=True)
 
 

@@ -10,13 +10,14 @@ import signal
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from cotenant.controller.cores import split_cores
 from cotenant.l1.library import build_flags
 from cotenant.page.results import HEADLINE_SLOTS
 from experiments.parts import parse, parser_of
-from experiments.store import Figures, origin
+from experiments.store import Figures, Runs, measure_parts
 
 SOURCE = Path(__file__).parents[1] / "examples/l1.cpp"
 PARTS = ("full", "unprotected")
@@ -36,6 +37,8 @@ def _stop(process: subprocess.Popen[str]) -> None:
 def served(l1: list[str], options: list[str], folder: Path) -> Figures:
     """Run the host until its time is up, and the L1 until the host ends."""
     command = [sys.executable, "-m", "cotenant", "serve", "--cotenant", "flooder", "--json", "--once", *options]
+    core, others = split_cores()
+    command += [] if core is None else ["--cpu", str(core)]
     host = subprocess.Popen([*command, "--out", str(folder)], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
     radio, said = None, ""
     try:
@@ -43,7 +46,6 @@ def served(l1: list[str], options: list[str], folder: Path) -> Figures:
             print(line, end="", file=sys.stderr, flush=True)
             if line.startswith("Waiting for an L1"):
                 radio = subprocess.Popen(l1, stdout=subprocess.PIPE, text=True)
-                core, others = split_cores()
                 os.sched_setaffinity(radio.pid, others)  # for the driver's threads, which start later
                 if not (radio.stdout and radio.stdout.readline()):
                     sys.exit("the L1 did not start")
@@ -56,8 +58,19 @@ def served(l1: list[str], options: list[str], folder: Path) -> Figures:
             _stop(process)
     if not (summary and said):
         sys.exit(f"the host ended with status {host.returncode}, and the L1 with {radio and radio.returncode}")
-    figures: Figures = json.loads(summary)
-    return {key: value for key, value in figures.items() if key != "record"} | {"wrong": int(said.split()[-2])}
+    figures = json.loads(summary) | {"record": None, "wrong": int(said.split()[-2])}
+    return {"retained": figures["cotenant"] and figures["cotenant"]["retained"], "radio": figures}
+
+
+def in_mode(mode: str, records: Path | None, work_slots: int, cell_kib: int, slot_us: int, repeats: int) -> Runs:
+    with tempfile.TemporaryDirectory() as folder:
+        l1 = [f"{folder}/l1", "0", str(cell_kib), str(slot_us)]
+        subprocess.run(["c++", "-O2", str(SOURCE), *shlex.split(build_flags()), "-ldl", "-o", l1[0]], check=True)
+        work_slots = work_slots if mode == "full" else min(work_slots, _SIDE_WORK_SLOTS)
+        seconds = _SPARE * work_slots / _WORK_SHARE * slot_us / 1e6
+        options = f"--mode {mode} --slot-us {slot_us} --deadline-us {slot_us} --seconds {seconds}".split()
+        options += ["--calibrate", "--repeats", str(repeats)] if mode == "full" else []
+        yield mode, served(l1, options, (records or Path(folder)) / mode)
 
 
 def main() -> None:
@@ -67,20 +80,9 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=200, help="slots at each point of the calibration")
     parser.add_argument("--records", type=Path, help="a folder in which to keep the runs' records")
     arguments = parse(parser, PARTS)
-    slot_us = arguments.slot_us
-    results: Figures = {"format": "cotenant-l1", "version": 1, **origin()}
-    results["cell_kib"] = arguments.cell_kib
-    with tempfile.TemporaryDirectory() as folder:
-        l1 = [f"{folder}/l1", "0", str(arguments.cell_kib), str(slot_us)]
-        subprocess.run(["c++", "-O2", str(SOURCE), *shlex.split(build_flags()), "-ldl", "-o", l1[0]], check=True)
-        for name in arguments.parts:
-            work_slots = arguments.work_slots if name == "full" else min(arguments.work_slots, _SIDE_WORK_SLOTS)
-            seconds = _SPARE * work_slots / _WORK_SHARE * slot_us / 1e6
-            options = f"--mode {name} --slot-us {slot_us} --deadline-us {slot_us} --seconds {seconds}".split()
-            options += ["--calibrate", "--repeats", str(arguments.repeats)] if name == "full" else []
-            results[name] = served(l1, options, (arguments.records or Path(folder)) / name)
-            arguments.out.write_text(json.dumps(results, indent=1) + "\n")
-            print(name, json.dumps(results[name]), flush=True)
+    settings = {key: getattr(arguments, key) for key in ("work_slots", "cell_kib", "slot_us", "repeats")}
+    parts = {mode: partial(in_mode, mode, arguments.records, **settings) for mode in arguments.parts}
+    measure_parts(arguments.out, parts, **settings)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,6 @@ import time
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from cotenant.cli.setup import read_job
 from cotenant.controller.policy import Policy, Terms
@@ -19,7 +18,7 @@ from cotenant.modes import Mode
 from cotenant.tenants.command import Command
 from experiments.bench import MEMORY_TIER, open_bench
 from experiments.parts import parser_of
-from experiments.store import origin
+from experiments.store import write_figures
 
 PROGRAM = Path(__file__).with_name("stand_ins_program.py")
 TIERS = [8, MEMORY_TIER]
@@ -43,8 +42,7 @@ def main() -> None:
                 raise CotenantError(f"{PROGRAM.name} failed")
             for case, times in json.loads(path.read_text()).items():
                 times_us.setdefault(case, {}).update(times)
-    results: dict[str, Any] = {"format": "cotenant-stand-ins", "version": 1, **origin()}
-    out.write_text(json.dumps(results | {"times_us": times_us}, indent=1) + "\n")
+    write_figures(out, "stand-ins", bench.supervisor.gpu, {"times_us": times_us})
     for case, times in times_us.items():
         print(case, times, f"{min(time for name, time in times.items() if name != 'ours') / times['ours']:.0%}")
 

@@ -10,6 +10,7 @@ import tempfile
 import time
 
 from experiments.parts import read_arguments
+from experiments.store import write_figures
 
 PARTS = {
     "python": ["-c", "pass"],
@@ -35,9 +36,8 @@ def main() -> None:
         environment = os.environ | {"PYTHONPYCACHEPREFIX": bytecode, "PYTHONDONTWRITEBYTECODE": ""}
         times_s = {part: median_s(PARTS[part], environment) for part in parts}
     machine = {"python": platform.python_version(), "cores": os.cpu_count()}
-    results = json.dumps({"format": "cotenant-startup", "version": 1, **machine, "median_s": times_s}, indent=1)
-    out.write_text(results + "\n")
-    print(results)
+    write_figures(out, "startup", None, {**machine, "median_s": times_s})
+    print(json.dumps(times_s))
 
 
 if __name__ == "__main__":

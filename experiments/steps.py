@@ -3,11 +3,9 @@
 Each piece of work runs by itself on the co-tenant's half, as the library launches it for the whole card.
 """
 
-import json
 import statistics
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 import torch
@@ -18,6 +16,7 @@ from cotenant.gpu.driver import CudaError, call, cu
 from cotenant.tenants import fma
 from cotenant.tenants.program import load
 from experiments.parts import parser_of
+from experiments.store import Figures, write_figures
 
 TIERS = {TIER_STEP: (8, 48, 56), 2: (8, 48, 50, 52, 54, 56)}
 
@@ -90,7 +89,7 @@ def main() -> None:
     halves = {
         f"{splits[step][tier].num_sms} SMs, step {step}": splits[step][tier] for step in TIERS for tier in TIERS[step]
     }
-    results: dict[str, Any] = {"format": "cotenant-steps", "version": 1, "gpu": gpu.info.name, "time_us": {}}
+    results: Figures = {"time_us": {}}
     for name, work in _works().items():
         expected = work()
         torch.cuda.synchronize()
@@ -103,7 +102,7 @@ def main() -> None:
         print(name, results["time_us"][name], flush=True)
     results["largest_cluster"] = {label: _largest_cluster(gpu, half) for label, half in halves.items()}
     print(results["largest_cluster"])
-    out.write_text(json.dumps(results, indent=1) + "\n")
+    write_figures(out, "steps", gpu.info, results)
 
 
 if __name__ == "__main__":

@@ -1,16 +1,18 @@
-"""An experiment's results: a JSON file of parts, each of runs that were made side by side against one baseline."""
+"""Results as JSON. An experiment's file has parts, each of runs that were made side by side against one baseline."""
 
 import json
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from calibration.stored import open_stored
 from cotenant.cli.setup import require_gpu
 from cotenant.errors import CotenantError, InputError
+from cotenant.gpu.driver import GpuInfo
 from cotenant.page.machine import describe_machine
 from cotenant.storage import write_whole
 
@@ -27,10 +29,22 @@ def _commit() -> str | None:
     return None
 
 
-def origin() -> Figures:
-    """Return the card, the driver and the commit."""
-    card = describe_machine(require_gpu("this experiment"))["gpu"]
-    return {"gpu": card["name"], "driver": card["driver"], "cuda_version": card["cuda_version"], "commit": _commit()}
+def _origin(gpu: GpuInfo | None) -> Figures:
+    card = describe_machine(gpu)["gpu"] or {}
+    return {"gpu": card.get("name"), **{key: card.get(key) for key in ("driver", "cuda_version")}, "commit": _commit()}
+
+
+def _write(out: Path, kind: str, figures: Figures) -> None:
+    stored = {"format": f"cotenant-{kind}", "version": _VERSION, **figures}
+    try:
+        write_whole(out, json.dumps(stored, indent=1).encode() + b"\n")
+    except OSError as error:
+        raise InputError(f"{out}: cannot write here: {error.strerror}") from None
+
+
+def write_figures(out: Path, kind: str, gpu: GpuInfo | None, figures: Figures) -> None:
+    """Write a benchmark's own figures, with the card, the driver and the commit."""
+    _write(out, kind, _origin(gpu) | figures)
 
 
 def _read(path: Path) -> tuple[dict[str, Figures], dict[str, Figures]]:
@@ -48,19 +62,13 @@ def read_parts(path: Path) -> dict[str, Figures]:
 
 def _measure(out: Path, wanted: Mapping[str, Callable[[], Runs]], settings: Figures) -> None:
     parts, done = _read(out)
-
-    def save() -> None:
-        stored = {"format": f"cotenant-{_KIND}", "version": _VERSION, "parts": parts}
-        try:
-            write_whole(out, json.dumps(stored, indent=1).encode() + b"\n")
-        except OSError as error:
-            raise InputError(f"{out}: cannot write here: {error.strerror}") from None
-
+    save = partial(_write, out, _KIND, {"parts": parts})
     for name in wanted.keys() & done.keys():
         if (earlier := parts[name].get("settings")) != settings:
             raise InputError(f"{out}: part {name} was measured with {json.dumps(earlier)}; choose another file")
     for name in [each for each in wanted if each not in done]:
-        part = parts[name] = {"origin": origin(), "settings": settings, "is_done": False, "runs": {}}
+        origin = _origin(require_gpu("this experiment"))
+        part = parts[name] = {"origin": origin, "settings": settings, "is_done": False, "runs": {}}
         save()
         for run, figures in wanted[name]():
             part["runs"][run] = figures

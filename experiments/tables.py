@@ -1,10 +1,10 @@
 """Make the manual's tables from the stored results: ``python -m experiments.tables``.
 
-A table stands between ``<!-- table: FILE PART -->`` and ``<!-- end -->``, where FILE is in `experiments/results`.
+A table stands between ``<!-- table: FILE PART... -->`` and ``<!-- end -->``. FILE is in `experiments/results`.
 """
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from cotenant.errors import InputError
@@ -14,7 +14,7 @@ from experiments.store import Figures, read_parts
 RESULTS = Path(__file__).with_name("results")
 PAGES = sorted((Path(__file__).parents[1] / "docs").glob("*.md"))
 
-_BLOCK = re.compile(r"^(<!-- table: (\S+) (\S+) -->\n).*?^(<!-- end -->)$", re.MULTILINE | re.DOTALL)
+_BLOCK = re.compile(r"^(<!-- table: (\S+) ([^\n]+) -->\n).*?^(<!-- end -->)$", re.MULTILINE | re.DOTALL)
 
 
 def _us(value: float | None) -> str:
@@ -44,12 +44,20 @@ _COLUMNS: dict[str, Callable[[Figures], str]] = {
     "Latency p99": lambda run: "" if _p999(run["radio"]) else _us(run["radio"]["latency_us"]["p99"]),
     "Latency p99.9": lambda run: _p999(run["radio"]),
     "Misses": lambda run: f"{run['radio']['misses']:,} of {run['radio']['work_slots']:,}",
+    "Gated in the kernel; at launch": lambda run: "{in_kernel:.1%}; {at_launch:.1%}".format(**run["coverage"]),
     "Tokens/s": lambda run: f"{run['tokens']['per_s']:,.0f}",
     "Retained": lambda run: _share(run["retained"]),
     "Decoding alone": lambda run: _share(run["retained_decoding"]),
     "First token p50": lambda run: f"{run['tokens']['first_token_ms']['p50']:,.0f} ms",
     "Between tokens p99": lambda run: f"{run['tokens']['between_tokens_ms']['p99']:,.0f} ms",
     "Slots": lambda run: f"{run['slots']:,}",
+    "Calibration": lambda run: f"{run['calibration']['seconds']:.0f} s",
+    "Reserve; slots covered": lambda run: "{reserve_us:.0f} µs; {coverage:.2%}".format(**run["calibration"]),
+    "Mixes": lambda run: f"{run['validation']['mixes']:,}",
+    "Tiers needed": lambda run: f"{min(run['validation']['tiers'])} to {max(run['validation']['tiers'])}",
+    "Error, median / p95": lambda run: "{median_error:.1%} / {p95_error:.1%}".format(**run["validation"]),
+    "Slots missed": lambda run: f"{run['validation']['miss_rate']:.2%}",
+    "Tier too small; two steps too large": lambda run: "{short}; {loose}".format(**run["validation"]),
     "Launch p50": lambda run: f"{run['launch_us']['p50']:.2f} µs",
     "Launch p99": lambda run: f"{run['launch_us']['p99']:.1f} µs",
 }
@@ -66,21 +74,28 @@ def _row(cells: Iterable[str]) -> str:
     return f"| {' | '.join(cells)} |\n"
 
 
-def table(part: Figures) -> str:
+def _origins(parts: Mapping[str, Figures]) -> str:
+    said = {name: "{gpu}, driver {driver}, commit {commit}.".format(**part["origin"]) for name, part in parts.items()}
+    alike = set(said.values())
+    return alike.pop() if len(alike) == 1 else " ".join(f"`{name}`: {origin}" for name, origin in said.items())
+
+
+def table(parts: Mapping[str, Figures]) -> str:
     """It has the runs and the columns for which there are figures."""
-    cells = {name: {column: _cell(column, run) for column in _COLUMNS} for name, run in part["runs"].items()}
-    columns = [column for column in _COLUMNS if any(own[column] for own in cells.values())]
-    rows = [_row([name, *(own[column] for column in columns)]) for name, own in cells.items() if any(own.values())]
-    origin = "{gpu}, driver {driver}, commit {commit}.".format(**part["origin"])
-    return f"{_row(['Run', *columns])}{'|---' * (1 + len(columns))}|\n{''.join(rows)}\n{origin}\n"
+    runs = [run for part in parts.values() for run in part["runs"].items()]
+    cells = [(name, {column: _cell(column, run) for column in _COLUMNS}) for name, run in runs]
+    columns = [column for column in _COLUMNS if any(own[column] for _, own in cells)]
+    rows = [_row([name, *(own[column] for column in columns)]) for name, own in cells if any(own.values())]
+    return f"{_row(['Run', *columns])}{'|---' * (1 + len(columns))}|\n{''.join(rows)}\n{_origins(parts)}\n"
 
 
 def filled(page: Path) -> str:
     def fill(found: re.Match[str]) -> str:
-        begin, file, name, end = found.groups()
-        if name not in (parts := read_parts(RESULTS / file)):
-            raise InputError(f"{page}: {RESULTS / file} has no part {name}")
-        return f"{begin}{table(parts[name])}{end}"
+        begin, file, names, end = found.groups()
+        parts = read_parts(RESULTS / file)
+        if missing := set(names.split()) - parts.keys():
+            raise InputError(f"{page}: {RESULTS / file} has no part {min(missing)}")
+        return f"{begin}{table({name: parts[name] for name in names.split()})}{end}"
 
     return _BLOCK.sub(fill, page.read_text())
 

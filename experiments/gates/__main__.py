@@ -4,7 +4,6 @@ import json
 import os
 from concurrent.futures import ThreadPoolExecutor
 from statistics import geometric_mean
-from typing import Any
 
 from cotenant.gpu.device import Gpu
 from cotenant.hbm_guard.rewriter import Gating
@@ -14,8 +13,7 @@ from experiments.gates import cases
 from experiments.gates.bench import Bench, guard, with_histogram
 from experiments.gates.cases import Case
 from experiments.parts import read_arguments
-
-Figures = dict[str, Any]
+from experiments.store import Figures, write_figures
 
 PARTS = {"bitsandbytes": cases.bitsandbytes, "triton": cases.triton}
 _GATED = ("loops", "counts", "flag")
@@ -70,13 +68,11 @@ def summarise(kernels: Figures, name: str) -> Figures:
 def main() -> None:
     out, parts = read_arguments(__doc__, PARTS)
     with Gpu() as gpu, ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:
-        results: Figures = {"format": "cotenant-gates", "version": 1, "gpu": gpu.info.name}
         bench, kernels = Bench(gpu), Figures()
         for part in parts:
             kernels |= measure(bench, list(PARTS[part](cache_dir("corpus"))), threads)
             summary = {name: summarise(kernels, name) for name in _GATED}
-            results |= {"cuda_version": gpu.info.cuda_version, "summary": summary, "kernels": kernels}
-            out.write_text(json.dumps(results, indent=1) + "\n")
+            write_figures(out, "gates", gpu.info, {"summary": summary, "kernels": kernels})
     print(json.dumps(summary, indent=1))
 
 

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -19,11 +18,10 @@ from experiments.kernels.baseline import Baseline
 from experiments.kernels.bench import Bench, Implementation
 from experiments.kernels.cases import Case
 from experiments.parts import read_arguments
+from experiments.store import Figures, write_figures
 from inline import kernels
 from inline.kernels import RadioKernels
 from inline.srs.job import SrsJob
-
-Figures = dict[str, Any]
 
 CASES: dict[str, Callable[[], Case]] = {
     "prach_b4": partial(cases.prach, "B4", 30000),
@@ -150,11 +148,10 @@ def main() -> None:
     with context:
         with Gpu() as gpu:
             ceilings = _ceilings(gpu)
-        results: Figures = {"format": "cotenant-kernels", "version": 1, "gpu": info.name}
-        results |= {"cuda_version": info.cuda_version, "ceilings": ceilings}
+        results: Figures = {"ceilings": ceilings}
         for name, case in prepared.items():
             results[name] = measure(name, case, info.num_sms, ceilings)
-            out.write_text(json.dumps(results, indent=1) + "\n")
+            write_figures(out, "kernels", info, results)
             print(name, json.dumps(results[name]), flush=True)
 
 

@@ -1,4 +1,4 @@
-"""Run programs as they are, alone and beside ``memory``: ``python -m experiments.programs OUT.json [PART...]``.
+"""Run programs as they are, alone and beside ``memory``: ``python -m experiments.programs OUT.json``.
 
 It needs nvcc and CuPy. Each program joins the radio through ``cotenant exec``.
 """
@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from statistics import harmonic_mean
 
@@ -22,18 +23,18 @@ from cotenant.report.statistics import Statistics
 from cotenant.synthetic.workload import SLOT_US
 from experiments.bench import Bench, open_bench
 from experiments.beside import beside
-from experiments.parts import parse, parser_of
-from experiments.store import Figures, origin
+from experiments.parts import parser_of
+from experiments.store import Figures, Runs, measure_parts
 
 HERE = Path(__file__).parent
-PARTS = ("nvcc", "cupy", "cublas")
+NAMES = ("nvcc", "cupy", "cublas")
 _ALONE_S, _SPARE_S, _START_TIMEOUT_S = 2.0, 0.5, 120.0
 _ROUND = re.compile(r"^(\S+) steps/s (\d+)$", re.MULTILINE)
 
 
-def command_of(part: str, folder: Path, arch: int) -> list[str]:
-    if part != "nvcc":
-        return [sys.executable, str(HERE / "arrays.py"), "softmax" if part == "cupy" else part]
+def command_of(name: str, folder: Path, arch: int) -> list[str]:
+    if name != "nvcc":
+        return [sys.executable, str(HERE / "arrays.py"), "softmax" if name == "cupy" else name]
     subprocess.run(["nvcc", "-O2", f"-arch=sm_{arch}", HERE / "diffusion.cu", "-o", folder / "diffusion"], check=True)
     return [str(folder / "diffusion")]
 
@@ -52,7 +53,7 @@ def alone(command: list[str]) -> Figures:
 
 
 def shared(bench: Bench, policy: Policy, command: list[str], log: Path) -> Figures:
-    """The radio's figures are by phase: until the first round has ended, for the slots asked for, and after."""
+    """The radio's slots count from the end of the first round. Those before and after them are in ``phases``."""
     seconds, phase = bench.work_slots * SLOT_US / 1e6 + _SPARE_S, ["start"]
 
     def work(phases: dict[str, Statistics]) -> Figures:
@@ -71,26 +72,26 @@ def shared(bench: Bench, policy: Policy, command: list[str], log: Path) -> Figur
 
     with closing(Door(bench.supervisor.admission(policy, bench.model))):
         run = beside(bench, policy, work, lambda: phase[0])
-    return {**run.pop("result"), **run}
+    return {**run.pop("result"), **run, "radio": run["radio"].pop("run"), "phases": run["radio"]}
+
+
+def beside_memory(work_slots: int) -> Runs:
+    arch = require_gpu("this experiment").arch
+    with tempfile.TemporaryDirectory() as folder:
+        commands = {name: command_of(name, Path(folder), arch) for name in NAMES}
+        baselines = {name: alone(command) for name, command in commands.items()}
+        with open_bench(read_job("memory"), work_slots) as bench:
+            for name, baseline in baselines.items():
+                run = shared(bench, Policy(Mode.FULL, bench.deadline_us), commands[name], Path(folder, "log"))
+                is_identical = len(baseline["checksums"]) == 1 and run["checksums"] == baseline["checksums"]
+                retained = round(run["steps_per_s"] / baseline["steps_per_s"], 4)
+                yield name, {"retained": retained, "is_identical": is_identical, "alone": baseline, **run}
 
 
 def main() -> None:
-    arguments, gpu = parse(parser_of(__doc__, HEADLINE_SLOTS), PARTS), require_gpu("this experiment")
-    results: Figures = {"format": "cotenant-programs", "version": 1, **origin()}
-    with tempfile.TemporaryDirectory() as name:
-        commands = {part: command_of(part, Path(name), gpu.arch) for part in arguments.parts}
-        baselines = {part: alone(command) for part, command in commands.items()}
-        with open_bench(read_job("memory"), arguments.work_slots) as bench:
-            for part, baseline in baselines.items():
-                run = shared(bench, Policy(Mode.FULL, bench.deadline_us), commands[part], Path(name, "log"))
-                results[part] = {
-                    "retained": round(run["steps_per_s"] / baseline["steps_per_s"], 4),
-                    "is_identical": len(baseline["checksums"]) == 1 and run["checksums"] == baseline["checksums"],
-                    "alone": baseline,
-                    "shared": run,
-                }
-                arguments.out.write_text(json.dumps(results, indent=1) + "\n")
-                print(part, results[part]["retained"], json.dumps(run["radio"].get("run")), flush=True)
+    arguments = parser_of(__doc__, HEADLINE_SLOTS).parse_args()
+    part = partial(beside_memory, arguments.work_slots)
+    measure_parts(arguments.out, {"memory": part}, work_slots=arguments.work_slots)
 
 
 if __name__ == "__main__":

@@ -20,5 +20,6 @@ if __name__ == "__main__":
     run.BASELINE_S, bench.MEMORY_TIER = 0.3, 8
     module = importlib.import_module(f"experiments.{sys.argv.pop(1)}")
     if Path("program.py").exists():
-        module.PROGRAM = Path("program.py")
+        module.PROGRAM, module.command_of = Path("program.py"), lambda *_: [sys.executable, "program.py"]
+        module.JOIN_EVERY_S = module.STAY_S = 2
     module.main()

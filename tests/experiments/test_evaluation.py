@@ -15,6 +15,11 @@ for name in ("first", "second"):
     time.sleep(1)
     print("end", name, 4 if "COTENANT_PLAN" in os.environ else 8, 0, flush=True)
 """
+ROUNDS = """import os, sys, time
+for _ in range(int(float(sys.argv[1]) * 10)):
+    print(4 if "COTENANT_PLAN" in os.environ else 8, "steps/s", 7, flush=True)
+    time.sleep(0.1)
+"""
 
 
 @pytest.fixture
@@ -86,3 +91,24 @@ def test_a_server_s_parts_share_one_stock_baseline(experiment):
     for runs in parts.values():
         assert runs["memory"]["retained"] == runs["memory"]["tokens"]["per_s"] / runs["stock"]["tokens"]["per_s"]
         assert runs["memory"]["radio"]["work_slots"] >= 3
+
+
+def test_a_program_s_start_and_end_are_kept_apart_from_its_slots(experiment, fake_cli):
+    fake_cli.write("program.py", ROUNDS)
+    runs = experiment("programs.__main__", "--work-slots", 3)["memory"]
+    assert [(run["retained"], run["is_identical"]) for run in runs.values()] == [(0.5, True)] * 3
+    assert all(run["radio"]["work_slots"] >= 3 and set(run["phases"]) == {"start", "end"} for run in runs.values())
+
+
+def test_programs_come_and_go_while_the_host_stays(experiment, fake_cli):
+    fake_cli.write("program.py", ROUNDS)
+    run = experiment("endurance", "--scenario", "tiny.yml", "--slots", 20_000)["endurance"]["tiny.yml"]
+    assert run["radio"]["slots"] == 20_000
+    assert [(stay["program"], stay["stopped"]) for stay in run["stays"]] == [("nvcc", False), ("cupy", True)]
+
+
+def test_both_models_are_scored_on_the_same_mixes(experiment, fake_cli):
+    fake_cli.write("sweep.yml", "repeats: 4\nvalidate: {mixes: 1, repeats: 2}")
+    runs = experiment("validation", "massive", "--sweep", "sweep.yml", deadline_us=1_000_000)["massive"]
+    assert [run["validation"]["mixes"] for run in runs.values()] == [1, 1]
+    assert (fake_cli.folder / "out-massive.png").read_bytes().startswith(b"\x89PNG")

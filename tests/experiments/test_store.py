@@ -8,7 +8,7 @@ from experiments import store
 
 @pytest.fixture
 def out(tmp_path, monkeypatch):
-    monkeypatch.setattr(store, "origin", lambda: {"gpu": "a card"})
+    monkeypatch.setattr(store, "require_gpu", lambda _: None)
     return tmp_path / "out.json"
 
 

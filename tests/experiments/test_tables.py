@@ -11,13 +11,26 @@ def test_the_manual_has_the_stored_results(page):
     assert page.read_text() == tables.filled(page), "run python -m experiments.tables"
 
 
+def part(commit, runs):
+    return {"origin": {"gpu": "Card", "driver": "1", "commit": commit}, "runs": runs}
+
+
+def test_each_part_of_a_table_keeps_its_own_commit():
+    lines = tables.table({name: part(name * 3, {"run": {"retained": 0.5}}) for name in "ab"}).splitlines()
+    assert lines[2:] == [
+        *["| run | 50.0% |"] * 2,
+        "",
+        "`a`: Card, driver 1, commit aaa. `b`: Card, driver 1, commit bbb.",
+    ]
+
+
 def test_only_a_headline_s_length_gives_a_p999():
     def run(work_slots):
         radio = {"work_slots": work_slots, "misses": 2, "latency_us": {"p99": 400.2, "p999": None}}
         return {"retained": 0.7421, "radio": radio}
 
     runs = {"short": run(49_999), "start": {}, "long": run(50_000)}
-    assert tables.table({"origin": {"gpu": "Card", "driver": "1", "commit": "abc"}, "runs": runs}).splitlines() == [
+    assert tables.table({"only": part("abc", runs)}).splitlines() == [
         "| Run | Latency p99 | Latency p99.9 | Misses | Retained |",
         "|---|---|---|---|---|",
         "| short | 400 µs |  | 2 of 49,999 | 74.2% |",

@@ -1,12 +1,12 @@
 """``serve`` on a real card, and the experiment that measures it on both. Nothing here asks for speed."""
 
-import json
 from contextlib import ExitStack
 
 import pytest
 
 from cotenant.gpu.compiler import assemble
 from cotenant.gpu.driver import find_gpu
+from experiments.store import read_parts
 from tests.cotenant.l1.serving import Puppet, Served
 from tests.cotenant.l1.test_pattern import GNB
 from tests.support import ROOT
@@ -28,8 +28,8 @@ def test_the_example_s_kernels_assemble(arch):
 def test_the_experiment_calibrates_and_compares(request, card, options):
     cli = request.getfixturevalue(card)
     cli(*options.split(), "l1.json", module="experiments.l1")
-    results = json.loads((cli.folder / "l1.json").read_text())
-    full, unprotected = results["full"], results["unprotected"]
+    parts = read_parts(cli.folder / "l1.json")
+    full, unprotected = (parts[mode]["runs"][mode]["radio"] for mode in ("full", "unprotected"))
     assert full["wrong"] == unprotected["wrong"] == unprotected["held"] == 0
     assert min(map(int, full["tiers"])) <= max(map(int, unprotected["tiers"]))
     assert full["response"] and full["cotenant"]["retained"] is not None

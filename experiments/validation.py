@@ -1,0 +1,43 @@
+"""Calibrate, and run mixes that the fit never saw: ``python -m experiments.validation OUT.json [PART...]``.
+
+It does what ``cotenant calibrate PART --validate`` does, and so replaces this card's profile. Plots go beside OUT.
+"""
+
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+from calibration.options import read_options
+from calibration.plot import plot
+from calibration.validate import score
+from cotenant.cli import calibrating, setup
+from cotenant.gc.pairs import TIER_STEP
+from experiments.parts import parse, parser_of
+from experiments.store import Runs, measure_parts
+
+PARTS = ("massive", "diverse")
+
+
+def validated(scenario: str, sweep: Path | None, out: Path) -> Runs:
+    result = calibrating.on_gpu(setup.read_job(scenario), *read_options(sweep), 0, TIER_STEP, None)
+    profile, validation = result.profile, result.validation
+    assert validation
+    fit = profile.kinds[result.keys[0]].curves[validation.condition]
+    ours, beavers = (asdict(score(model(validation.kinds), validation)) for model in (profile.model, profile.beaver))
+    calibration = {"seconds": round(result.seconds, 1), "kinds": len(result.keys)}
+    calibration |= {"reserve_us": fit.terms.reserve_us, "coverage": fit.coverage}
+    yield scenario, {"calibration": calibration, "validation": ours}
+    yield f"{scenario}, Beaver's model", {"validation": beavers}
+    plot(profile, validation, out.with_name(f"{out.stem}-{scenario}.png"))
+
+
+def main() -> None:
+    parser = parser_of(__doc__)
+    parser.add_argument("--sweep", type=Path, metavar="FILE", help="as for `cotenant calibrate`")
+    arguments = parse(parser, PARTS)
+    parts = {name: partial(validated, name, arguments.sweep, arguments.out) for name in arguments.parts}
+    measure_parts(arguments.out, parts)
+
+
+if __name__ == "__main__":
+    main()
