@@ -7,6 +7,7 @@ from cotenant.modes import Mode
 from experiments import limits
 from experiments.paper.__main__ import SCENARIOS
 from experiments.store import read_parts
+from tests import support
 
 TINY = "synthetic: {cells: 1, period_slots: 20, read_mb: 0.001, median_us: 0, median_sms: 8}\n"
 KERNELS = """import os, time
@@ -24,8 +25,8 @@ for _ in range(int(float(sys.argv[1]) * 10)):
 
 @pytest.fixture
 def experiment(fake_cli):
-    def run(name, *arguments, deadline_us=20_000):
-        fake_cli.write("tiny.yml", f"{TINY}deadline_us: {deadline_us}")
+    def run(name, *arguments, deadline_us=20_000, scenario=None):
+        fake_cli.write("tiny.yml", scenario or f"{TINY}deadline_us: {deadline_us}")
         fake_cli(name, "out.json", *arguments, module="tests.experiments.shrunk")
         parts = read_parts(fake_cli.folder / "out.json")
         assert {part["origin"]["gpu"] for part in parts.values()} == {"Fake GPU"}
@@ -109,6 +110,6 @@ def test_programs_come_and_go_while_the_host_stays(experiment, fake_cli):
 
 def test_both_models_are_scored_on_the_same_mixes(experiment, fake_cli):
     fake_cli.write("sweep.yml", "repeats: 4\nvalidate: {mixes: 1, repeats: 2}")
-    runs = experiment("validation", "massive", "--sweep", "sweep.yml", deadline_us=1_000_000)["massive"]
+    runs = experiment("validation", "massive", "--sweep", "sweep.yml", scenario=support.TINY)["massive"]
     assert [run["validation"]["mixes"] for run in runs.values()] == [1, 1]
     assert (fake_cli.folder / "out-massive.png").read_bytes().startswith(b"\x89PNG")
