@@ -1,4 +1,4 @@
-"""Check the sizer on a card: ``python -m experiments.sizing OUT.json [PART...]``. Calibrate `diverse` first."""
+"""Check the sizer on a card: ``python -m experiments.sizing OUT.json [PART...]``."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,18 +7,18 @@ from itertools import chain, cycle, islice
 
 import numpy as np
 
-from calibration.forecast import forecast
+from calibration.forecast import find_profile, forecast
 from calibration.profile import Profile
 from calibration.unswept import left_out_errors
 from cotenant.cli import setup
-from cotenant.controller.policy import Policy
+from cotenant.controller.policy import Policy, Terms
 from cotenant.controller.run import Baseline, measure_baseline
 from cotenant.controller.slots import Records
 from cotenant.gc.pairs import STEPS
 from cotenant.gpu.compiler import build_id
 from cotenant.modes import Mode, Program
 from cotenant.page.results import POINT_SLOTS
-from experiments.bench import MEMORY_TIER, Bench, Kept, open_bench, radio_figures
+from experiments.bench import Bench, Kept, open_bench, radio_figures
 from experiments.parts import parse, parser_of
 from experiments.store import Figures, Runs, measure_parts
 
@@ -26,7 +26,7 @@ OVERLOAD_DEADLINE_US = 220
 STRESSORS = (Program.FLOODER, Program.FMA)
 
 _CHOICES, _PASSES = 20_000, 9
-_LEARNING_SLOTS = 24_000
+LEARNING_SLOTS = 24_000
 
 
 def _run(bench: Bench, policy: Policy, program: Program, *, gated: bool = True) -> tuple[Figures, Records]:
@@ -37,15 +37,22 @@ def _run(bench: Bench, policy: Policy, program: Program, *, gated: bool = True) 
     return {"radio": radio_figures(kept)}, kept.ran()
 
 
+def _terms(bench: Bench, *, always_hold: bool) -> Terms:
+    return bench.supervisor.admission(Policy(Mode.FULL, bench.deadline_us, always_hold=always_hold), bench.model).terms
+
+
 def choice(bench: Bench) -> Runs:
-    """The native sizer's time for a slot with work, and how well a kind that was left out is estimated."""
+    """The native sizer's time for a slot with work, and how well a kind that was left out is estimated.
+
+    Nothing runs on the card, so it takes the profile that ``plan`` would.
+    """
     supervisor = bench.supervisor
     for scenario, cells in (("typical", 20), ("diverse", 20), ("diverse", 50)):
         workload = setup.read_job(scenario, cells=cells).workload.build()
-        profile = Profile.find(supervisor.gpu, build_id(workload.sources))
+        profile = find_profile(supervisor.gpu.name, workload.kinds, build_id(workload.sources))
         slots = [each.counts for each in islice(workload.slots(), 4000) if each.has_work()]
         counts = list(chain.from_iterable(islice(cycle(slots), _CHOICES)))
-        plan = Policy(Mode.FULL, 500).plan(
+        plan = Policy(Mode.FULL, bench.deadline_us).plan(
             profile.model(workload.kinds), workload, supervisor.tiers, profile.num_sms, True
         )
         native = replace(plan.sizer, floor=0).to_native()  # with no floor, it has more to compare
@@ -65,8 +72,8 @@ def choice(bench: Bench) -> Runs:
 def plans(bench: Bench) -> Runs:
     """What ``plan`` predicts, beside a run with the engine."""
     for scenario in ("memory", "bursty", "typical", "massive"):
-        job, policy = setup.read_job(scenario), Policy(Mode.FULL, 500)
-        bench = bench.switch_to(job)
+        bench = bench.switch_to(job := setup.read_job(scenario))
+        policy = Policy(Mode.FULL, bench.deadline_us)
         profile = Profile.find(bench.supervisor.gpu, bench.supervisor.build)
         predicted = forecast(policy, profile, job.workload.build(), job.num_cells, bench.length)
         plan = {"tiers": predicted.tiers, "held": predicted.held, "tail_us": predicted.tail_us}
@@ -75,20 +82,21 @@ def plans(bench: Bench) -> Runs:
 
 def response(bench: Bench) -> Runs:
     """``memory`` beside two unlike co-tenants: with the sizer's own choice, and fixed on either of its candidates."""
-    terms = bench.supervisor.admission(Policy(Mode.FULL, 500), bench.model).terms
+    held_tier, unheld_tier = _terms(bench, always_hold=True).tiers[-1], _terms(bench, always_hold=False).unheld_tier
     for program in STRESSORS:
         baseline = measure_baseline(bench.supervisor, program)
-        yield f"{program}, learning", bench.lasting(_LEARNING_SLOTS).run(Mode.FULL, baseline)
-        yield f"{program}, held", bench.run(Mode.FULL, baseline, MEMORY_TIER, hold=True)
-        yield f"{program}, unheld", bench.run(Mode.FULL, baseline, terms.unheld_tier)
+        yield f"{program}, learning", bench.lasting(LEARNING_SLOTS).run(Mode.FULL, baseline)
+        yield f"{program}, held", bench.run(Mode.FULL, baseline, held_tier, hold=True)
+        yield f"{program}, unheld", bench.run(Mode.FULL, baseline, unheld_tier)
 
 
 def online(bench: Bench) -> Runs:
     """``memory`` beside a flooder that ignores its holds, which the sizer is not told; and with too little time."""
-    policy = Policy(Mode.FULL, 500, always_hold=True)
+    policy = Policy(Mode.FULL, bench.deadline_us, always_hold=True)
+    fixed = replace(policy, tier=_terms(bench, always_hold=True).tiers[-1])
     run, records = _run(bench, policy, Program.FLOODER, gated=False)
     yield "drift", run | {"first_larger_tier": int((records["tier"] > records["tier"][0]).argmax()) or None}
-    yield "drift, fixed tier", _run(bench, replace(policy, tier=MEMORY_TIER), Program.FLOODER, gated=False)[0]
+    yield "drift, fixed tier", _run(bench, fixed, Program.FLOODER, gated=False)[0]
     run, records = _run(bench, replace(policy, deadline_us=OVERLOAD_DEADLINE_US), Program.FLOODER)
     yield "overload", run | {"first_unclaimed": int((records["claimed_tier"] == 0).argmax())}
 

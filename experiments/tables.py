@@ -58,6 +58,8 @@ _COLUMNS: dict[str, Callable[[Figures], str]] = {
     "Error, median / p95": lambda run: "{median_error:.1%} / {p95_error:.1%}".format(**run["validation"]),
     "Slots missed": lambda run: f"{run['validation']['miss_rate']:.2%}",
     "Tier too small; two steps too large": lambda run: "{short}; {loose}".format(**run["validation"]),
+    "Kinds": lambda run: f"{run['kinds']}",
+    "A choice": lambda run: f"{run['ns'] / 1000:.2f} µs",
     "Launch p50": lambda run: f"{run['launch_us']['p50']:.2f} µs",
     "Launch p99": lambda run: f"{run['launch_us']['p99']:.1f} µs",
 }

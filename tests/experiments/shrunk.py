@@ -19,6 +19,7 @@ if __name__ == "__main__":
     llamas.serve_command = lambda parent, name, port: [sys.executable, str(SERVER), str(port)]
     run.BASELINE_S, bench.MEMORY_TIER = 0.3, 8
     module = importlib.import_module(f"experiments.{sys.argv.pop(1)}")
+    module.LEARNING_SLOTS = 6
     if Path("program.py").exists():
         module.PROGRAM, module.command_of = Path("program.py"), lambda *_: [sys.executable, "program.py"]
         module.JOIN_EVERY_S = module.STAY_S = 2

@@ -1,10 +1,12 @@
 """The experiments' commands, on the fake card. Only what they run and keep is checked, and no speed."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from cotenant.cli.setup import read_job
 from cotenant.modes import Mode
-from experiments import limits
+from experiments import limits, sizing
 from experiments.paper.__main__ import SCENARIOS
 from experiments.store import read_parts
 from tests import support
@@ -113,3 +115,19 @@ def test_both_models_are_scored_on_the_same_mixes(experiment, fake_cli):
     runs = experiment("validation", "massive", "--sweep", "sweep.yml", scenario=support.TINY)["massive"]
     assert [run["validation"]["mixes"] for run in runs.values()] == [1, 1]
     assert (fake_cli.folder / "out-massive.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_sizer_s_fixed_runs_take_the_tiers_of_this_card_s_profile(experiment):
+    parts = experiment("sizing", "response", "online", "--work-slots", 3)
+    runs = parts["response"] | parts["online"]
+    (held,), (unheld,), (fixed,) = (
+        runs[name]["radio"]["tiers"] for name in ("fma, held", "fma, unheld", "drift, fixed tier")
+    )
+    assert int(fixed) == int(held) <= int(unheld)
+
+
+def test_a_choice_is_measured_with_a_shipped_profile_where_the_card_has_none():
+    card = SimpleNamespace(gpu=SimpleNamespace(name="NVIDIA H200"), tiers=[8, 56, 132])
+    runs = dict(sizing.choice(SimpleNamespace(supervisor=card, deadline_us=500)))
+    assert len(runs.pop("left out")) == 21
+    assert [run["kinds"] for run in runs.values()] == [2, 11, 21]
