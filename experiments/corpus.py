@@ -22,7 +22,7 @@ from cotenant.hbm_guard.ptx import ENCODING
 from cotenant.hbm_guard.rewriter import insert_gates
 from cotenant.hbm_guard.survey import survey
 from cotenant.storage import cache_dir, write_whole
-from experiments.parts import read_arguments
+from experiments.parts import entry_point, read_arguments
 from experiments.store import Figures, write_figures
 
 ARCH = 90
@@ -87,6 +87,7 @@ def measure(paths: list[Path]) -> Figures:
 PARTS: dict[str, Callable[[Path], list[Path]]] = {"bitsandbytes": bitsandbytes, "triton": triton}
 
 
+@entry_point
 def main() -> None:
     out, parts = read_arguments(__doc__, PARTS)
     results: Figures = {"arch": ARCH, "ptxas": Ptxas().version.split()[-1]}

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from cotenant.cli import setup
 from cotenant.cli.options import Backend
 from cotenant.gpu.device import Gpu
-from experiments.parts import parser_of
+from experiments.parts import entry_point, parser_of
 from experiments.store import Figures, write_figures
 from inline.emulator import NOISE_POWER, noise
 from inline.fronthaul.bfp import Compression, compress
@@ -108,6 +108,7 @@ def plot(results: Figures, path: Path) -> None:
     figure.savefig(path, dpi=110)
 
 
+@entry_point
 def main() -> None:
     parser = parser_of(__doc__)
     parser.add_argument("figure", type=Path)

@@ -18,7 +18,7 @@ from cotenant.modes import Mode
 from cotenant.report.statistics import Statistics
 from experiments.bench import MEMORY_TIER, open_bench
 from experiments.beside import beside
-from experiments.parts import parser_of
+from experiments.parts import entry_point, parser_of
 from experiments.store import Figures, write_figures
 
 OUTLIER_US = 30  # of GPU time, above the median
@@ -56,6 +56,7 @@ def measure(scenario: str, tier: int, seconds: float) -> Figures:
     return results
 
 
+@entry_point
 def main() -> None:
     parser = parser_of(__doc__)
     parser.add_argument("--seconds", type=float, default=0.7, help="for each kind of call")

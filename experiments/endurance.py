@@ -22,7 +22,7 @@ from cotenant.controller.door import ask_status
 from cotenant.errors import CotenantError, UnavailableError
 from cotenant.storage import cache_dir
 from experiments import llamas
-from experiments.parts import parser_of
+from experiments.parts import entry_point, parser_of
 from experiments.programs.__main__ import NAMES, command_of
 from experiments.store import Figures, Runs, measure_parts
 
@@ -143,6 +143,7 @@ def endure(log: Path, scenario: str, slots: int, vllm: str | None) -> Runs:
     yield scenario, {"radio": summary, "record_mib": size_mib, **results}
 
 
+@entry_point
 def main() -> None:
     parser = parser_of(__doc__)
     parser.add_argument("--scenario", default="typical")

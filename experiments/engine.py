@@ -27,7 +27,7 @@ from cotenant.tenants.engine import BATCH, NUM_LAYERS, WIDTH
 from cotenant.tenants.flooder import Flooder
 from cotenant.tenants.fma import Fma
 from experiments.cublas import Cublas
-from experiments.parts import read_arguments
+from experiments.parts import entry_point, read_arguments
 from experiments.store import Figures, write_figures
 
 Enqueue = Callable[[Stream], None]
@@ -169,6 +169,7 @@ PARTS: dict[str, Callable[[Bench], Figures]] = {
 }
 
 
+@entry_point
 def main() -> None:
     out, parts = read_arguments(__doc__, PARTS)
     with Gpu() as gpu:

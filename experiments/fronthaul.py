@@ -20,7 +20,7 @@ from statistics import median
 from cotenant.cli.options import Backend
 from cotenant.cli.setup import choose_gpu
 from cotenant.scenarios import scenario
-from experiments.parts import parser_of
+from experiments.parts import entry_point, parser_of
 from experiments.store import Figures, write_figures
 from inline import _native
 from inline.config.network import Network
@@ -166,6 +166,7 @@ def _cpu() -> str:
     return next((line.partition(": ")[2] for line in lines if line.startswith("model name")), platform.machine())
 
 
+@entry_point
 def main() -> None:
     parser = parser_of(__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", default=["classify", "streaming"])

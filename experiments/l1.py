@@ -16,7 +16,7 @@ from pathlib import Path
 from cotenant.controller.cores import split_cores
 from cotenant.l1.library import build_flags
 from cotenant.page.results import HEADLINE_SLOTS
-from experiments.parts import parse, parser_of
+from experiments.parts import entry_point, parse, parser_of
 from experiments.store import Figures, Runs, measure_parts
 
 SOURCE = Path(__file__).parents[1] / "examples/l1.cpp"
@@ -73,6 +73,7 @@ def in_mode(mode: str, records: Path | None, work_slots: int, cell_kib: int, slo
         yield mode, served(l1, options, (records or Path(folder)) / mode)
 
 
+@entry_point
 def main() -> None:
     parser = parser_of(__doc__, HEADLINE_SLOTS)
     parser.add_argument("--cell-kib", type=int, default=8192)

@@ -13,7 +13,7 @@ from cotenant.modes import Program
 from cotenant.page.results import POINT_SLOTS
 from cotenant.scenarios.scenario import MAX_CELLS
 from experiments.bench import open_bench
-from experiments.parts import parse, parser_of
+from experiments.parts import entry_point, parse, parser_of
 from experiments.store import Figures, Runs, measure_parts
 from experiments.stressors import MODES
 
@@ -56,6 +56,7 @@ def until_none_holds(settings: Settings, scenario: str, work_slots: int) -> Runs
                 return
 
 
+@entry_point
 def main() -> None:
     every = {"deadlines": deadlines, "cells": cells}
     parser = parser_of(__doc__, POINT_SLOTS)

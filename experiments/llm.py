@@ -29,7 +29,7 @@ from cotenant.tenants.tokens import Tokens
 from experiments import llamas
 from experiments.bench import Bench, open_bench
 from experiments.beside import beside, logged
-from experiments.parts import parse, parser_of
+from experiments.parts import entry_point, parse, parser_of
 from experiments.store import Figures, Runs, measure_parts
 
 ALONE_S = 8.0  # of rounds, where no slots are counted
@@ -187,6 +187,7 @@ PARTS: dict[str, Callable[[Setting], Runs]] = {
 }
 
 
+@entry_point
 def main() -> None:
     parser = parser_of(__doc__, HEADLINE_SLOTS)
     parser.add_argument("model", choices=llamas.SHAPES)

@@ -1,8 +1,28 @@
-"""The command line of an experiment that has parts."""
+"""The command line of an experiment."""
 
 import argparse
-from collections.abc import Collection, Sequence
+import sys
+from collections.abc import Callable, Collection, Sequence
+from functools import wraps
 from pathlib import Path
+
+from cotenant.errors import CotenantError, Interrupted
+
+
+def entry_point(main: Callable[[], None]) -> Callable[[], None]:
+    """Make ``main`` end as `cotenant` does: with a message and an exit status, and no traceback."""
+
+    @wraps(main)
+    def run() -> None:
+        try:
+            main()
+        except CotenantError as error:
+            print(error, file=sys.stderr)
+            sys.exit(error.exit_status)
+        except KeyboardInterrupt:
+            sys.exit(Interrupted.exit_status)
+
+    return run
 
 
 def parse(

@@ -13,7 +13,7 @@ from cotenant.controller.policy import Policy
 from cotenant.controller.run import measure_baseline
 from cotenant.modes import Mode, Program
 from experiments.bench import open_bench
-from experiments.parts import parse, parser_of
+from experiments.parts import entry_point, parse, parser_of
 from experiments.store import Runs, measure_parts
 
 TRACES = ("tractor", "madrid")
@@ -30,6 +30,7 @@ def replay(scenario: str, traffic: Sequence[Path], seconds: float) -> Runs:
         yield "static", bench.run(Mode.FULL, engine, peak) | traces
 
 
+@entry_point
 def main() -> None:
     parser = parser_of(__doc__)
     parser.add_argument("--seconds", type=float, default=30)

@@ -19,7 +19,7 @@ from cotenant.gpu.compiler import build_id
 from cotenant.modes import Mode, Program
 from cotenant.page.results import POINT_SLOTS
 from experiments.bench import Bench, Kept, open_bench, radio_figures
-from experiments.parts import parse, parser_of
+from experiments.parts import entry_point, parse, parser_of
 from experiments.store import Figures, Runs, measure_parts
 
 OVERLOAD_DEADLINE_US = 220
@@ -118,6 +118,7 @@ def steps(work_slots: int) -> Runs:
                 yield f"{each.program}, step {step}", bench.run(Mode.FULL, each)
 
 
+@entry_point
 def main() -> None:
     every: dict[str, Callable[[int], Runs]] = {"steps": steps}
     every |= {each.__name__: partial(_on_memory, each) for each in (plans, response, online, choice)}

@@ -17,13 +17,14 @@ from cotenant.errors import CotenantError
 from cotenant.modes import Mode
 from cotenant.tenants.command import Command
 from experiments.bench import MEMORY_TIER, open_bench
-from experiments.parts import parser_of
+from experiments.parts import entry_point, parser_of
 from experiments.store import write_figures
 
 PROGRAM = Path(__file__).with_name("stand_ins_program.py")
 TIERS = [8, MEMORY_TIER]
 
 
+@entry_point
 def main() -> None:
     parser = parser_of(__doc__)
     out = parser.parse_args().out

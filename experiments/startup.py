@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 
-from experiments.parts import read_arguments
+from experiments.parts import entry_point, read_arguments
 from experiments.store import write_figures
 
 PARTS = {
@@ -30,6 +30,7 @@ def median_s(arguments: list[str], environment: dict[str, str]) -> float:
     return round(statistics.median(times_s[1:]), 3)
 
 
+@entry_point
 def main() -> None:
     out, parts = read_arguments(__doc__, PARTS)
     with tempfile.TemporaryDirectory() as bytecode:  # the first start leaves it, as pip does when it installs

@@ -4,19 +4,26 @@ Each piece of work runs by itself on the co-tenant's half, as the library launch
 """
 
 import statistics
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
-import torch
 
+from cotenant.errors import UnavailableError
 from cotenant.gc.pairs import TIER_STEP, create_halves
 from cotenant.gpu.device import Gpu, Stream
 from cotenant.gpu.driver import CudaError, call, cu
 from cotenant.tenants import fma
 from cotenant.tenants.program import load
-from experiments.parts import parser_of
+from experiments.parts import entry_point, parser_of
 from experiments.store import Figures, write_figures
+
+try:
+    import torch
+except ModuleNotFoundError:
+    print("this experiment needs PyTorch: pip install torch", file=sys.stderr)
+    sys.exit(UnavailableError.exit_status)
 
 TIERS = {TIER_STEP: (8, 48, 56), 2: (8, 48, 50, 52, 54, 56)}
 
@@ -81,6 +88,7 @@ def _largest_cluster(gpu: Gpu, half: Stream) -> int:
     return largest
 
 
+@entry_point
 def main() -> None:
     parser = parser_of(__doc__)
     out = parser.parse_args().out

@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
@@ -11,7 +10,7 @@ from typing import Any
 
 from calibration.stored import open_stored
 from cotenant.cli.setup import require_gpu
-from cotenant.errors import CotenantError, InputError
+from cotenant.errors import InputError
 from cotenant.gpu.driver import GpuInfo
 from cotenant.page.machine import describe_machine
 from cotenant.storage import write_whole
@@ -60,7 +59,8 @@ def read_parts(path: Path) -> dict[str, Figures]:
     return _read(path)[1]
 
 
-def _measure(out: Path, wanted: Mapping[str, Callable[[], Runs]], settings: Figures) -> None:
+def measure_parts(out: Path, wanted: Mapping[str, Callable[[], Runs]], **settings: Any) -> None:
+    """Measure the parts that ``out`` lacks. One that was cut short begins again."""
     parts, done = _read(out)
     save = partial(_write, out, _KIND, {"parts": parts})
     for name in wanted.keys() & done.keys():
@@ -76,12 +76,3 @@ def _measure(out: Path, wanted: Mapping[str, Callable[[], Runs]], settings: Figu
             print(name, run, json.dumps({key: figures[key] for key in figures if key != "coverage"}), flush=True)
         part["is_done"] = True
         save()
-
-
-def measure_parts(out: Path, wanted: Mapping[str, Callable[[], Runs]], **settings: Any) -> None:
-    """Be an experiment's command: measure the parts that ``out`` lacks. One that was cut short begins again."""
-    try:
-        _measure(out, wanted, settings)
-    except CotenantError as error:
-        print(error, file=sys.stderr)
-        sys.exit(error.exit_status)

@@ -13,7 +13,7 @@ from cotenant.controller.run import Baseline, measure_baseline
 from cotenant.modes import Mode, Program
 from cotenant.page.results import POINT_SLOTS
 from experiments.bench import MEMORY_TIER, Bench, open_bench
-from experiments.parts import parse, parser_of
+from experiments.parts import entry_point, parse, parser_of
 from experiments.store import Figures, Runs, measure_parts
 
 MODES = (Mode.RADIO_ONLY, Mode.UNPROTECTED, Mode.PARTITION, Mode.FULL, Mode.GUARD, Mode.BEAVER)
@@ -53,6 +53,7 @@ def beside_stressor(program: Program, work_slots: int) -> Runs:
             yield mode, bench.in_mode(mode).run(mode, baseline)
 
 
+@entry_point
 def main() -> None:
     arguments = parse(parser_of(__doc__, POINT_SLOTS), (Program.FLOODER, Program.FMA))
     parts = {name: partial(beside_stressor, Program(name), arguments.work_slots) for name in arguments.parts}

@@ -8,7 +8,7 @@ from cotenant.cli.setup import read_job
 from cotenant.controller.supervisor import Point
 from cotenant.report.statistics import percentiles
 from experiments.bench import Kept, open_bench
-from experiments.parts import parser_of
+from experiments.parts import entry_point, parser_of
 from experiments.store import Runs, measure_parts
 
 
@@ -25,6 +25,7 @@ def switch(work_slots: int) -> Runs:
         yield name, {"slots": int(which.sum()), "launch_us": percentiles(launch_us[which])}
 
 
+@entry_point
 def main() -> None:
     arguments = parser_of(__doc__, 10_000).parse_args()
     measure_parts(arguments.out, {"switch": partial(switch, arguments.work_slots)}, work_slots=arguments.work_slots)

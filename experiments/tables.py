@@ -9,6 +9,7 @@ from pathlib import Path
 
 from cotenant.errors import InputError
 from cotenant.page.results import HEADLINE_SLOTS
+from experiments.parts import entry_point
 from experiments.store import Figures, read_parts
 
 RESULTS = Path(__file__).with_name("results")
@@ -102,6 +103,11 @@ def filled(page: Path) -> str:
     return _BLOCK.sub(fill, page.read_text())
 
 
+@entry_point
+def main() -> None:
+    for page in PAGES:
+        page.write_text(filled(page))
+
+
 if __name__ == "__main__":
-    for each in PAGES:
-        each.write_text(filled(each))
+    main()

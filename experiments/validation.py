@@ -12,7 +12,7 @@ from calibration.plot import plot
 from calibration.validate import score
 from cotenant.cli import calibrating, setup
 from cotenant.gc.pairs import TIER_STEP
-from experiments.parts import parse, parser_of
+from experiments.parts import entry_point, parse, parser_of
 from experiments.store import Runs, measure_parts
 
 PARTS = ("massive", "diverse")
@@ -31,6 +31,7 @@ def validated(scenario: str, sweep: Path | None, out: Path) -> Runs:
     plot(profile, validation, out.with_name(f"{out.stem}-{scenario}.png"))
 
 
+@entry_point
 def main() -> None:
     parser = parser_of(__doc__)
     parser.add_argument("--sweep", type=Path, metavar="FILE", help="as for `cotenant calibrate`")

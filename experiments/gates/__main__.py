@@ -12,7 +12,7 @@ from cotenant.storage import cache_dir
 from experiments.gates import cases
 from experiments.gates.bench import Bench, guard, with_histogram
 from experiments.gates.cases import Case
-from experiments.parts import read_arguments
+from experiments.parts import entry_point, read_arguments
 from experiments.store import Figures, write_figures
 
 PARTS = {"bitsandbytes": cases.bitsandbytes, "triton": cases.triton}
@@ -65,6 +65,7 @@ def summarise(kernels: Figures, name: str) -> Figures:
     }
 
 
+@entry_point
 def main() -> None:
     out, parts = read_arguments(__doc__, PARTS)
     with Gpu() as gpu, ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:

@@ -18,7 +18,7 @@ from cotenant.synthetic.workload import SLOT_US
 from cotenant.tenants.command import Command
 from experiments.bench import MEMORY_TIER, Bench, open_bench
 from experiments.beside import beside, logged
-from experiments.parts import parse, parser_of
+from experiments.parts import entry_point, parse, parser_of
 from experiments.store import Figures, Runs, measure_parts
 
 PROGRAM = Path(__file__).with_name("program.py")
@@ -60,6 +60,7 @@ def kernels(mode: Mode, work_slots: int) -> Runs:
         yield name, speeds | {"radio": run["radio"][name], "failures": run["failures"]}
 
 
+@entry_point
 def main() -> None:
     arguments = parse(parser_of(__doc__, POINT_SLOTS), MODES)
     parts = {name: partial(kernels, Mode(name), arguments.work_slots) for name in arguments.parts}

@@ -17,7 +17,7 @@ from experiments.kernels import cases
 from experiments.kernels.baseline import Baseline
 from experiments.kernels.bench import Bench, Implementation
 from experiments.kernels.cases import Case
-from experiments.parts import read_arguments
+from experiments.parts import entry_point, read_arguments
 from experiments.store import Figures, write_figures
 from inline import kernels
 from inline.kernels import RadioKernels
@@ -131,6 +131,7 @@ def measure(name: str, case: Case, num_sms: int, ceilings: Figures) -> Figures:
     return figures
 
 
+@entry_point
 def main() -> None:
     out, parts = read_arguments(__doc__, CASES)
     os.environ["CUDA_DEVICE_MAX_CONNECTIONS"] = "32"

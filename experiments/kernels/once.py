@@ -1,13 +1,21 @@
-"""Launch cases once each, outside the slot loop, for a profiler: ``ncu python -m experiments.kernels.once CASE...``."""
+"""Launch cases once each, outside the slot loop, for a profiler: ``ncu python -m experiments.kernels.once PART...``."""
 
-import sys
+import argparse
 
 from cotenant.gpu.device import Gpu
 from experiments.kernels.__main__ import CASES
+from experiments.parts import entry_point, parse
 from inline.verify.suite import run_jobs
 
-if __name__ == "__main__":
+
+@entry_point
+def main() -> None:
+    names = parse(argparse.ArgumentParser(description=__doc__), CASES).parts
     with Gpu() as gpu:
-        for name in sys.argv[1:]:
+        for name in names:
             case = CASES[name]()
             run_jobs(case.pool, case.jobs, gpu)
+
+
+if __name__ == "__main__":
+    main()

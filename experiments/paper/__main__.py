@@ -9,7 +9,7 @@ from cotenant.modes import Mode, Program
 from cotenant.page.results import POINT_SLOTS
 from cotenant.synthetic.workload import read_options
 from experiments.bench import open_bench
-from experiments.parts import parse, parser_of
+from experiments.parts import entry_point, parse, parser_of
 from experiments.store import Runs, measure_parts
 
 SCENARIOS = {name: Path(__file__).with_name(f"{name}.yml") for name in ("memory-heavy", "compute-heavy", "downlink")}
@@ -25,6 +25,7 @@ def setting(path: Path, work_slots: int) -> Runs:
             yield mode, bench.in_mode(mode).run(mode, flooder)
 
 
+@entry_point
 def main() -> None:
     arguments = parse(parser_of(__doc__, POINT_SLOTS), SCENARIOS)
     parts = {name: partial(setting, SCENARIOS[name], arguments.work_slots) for name in arguments.parts}

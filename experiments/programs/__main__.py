@@ -23,7 +23,7 @@ from cotenant.report.statistics import Statistics
 from cotenant.synthetic.workload import SLOT_US
 from experiments.bench import Bench, open_bench
 from experiments.beside import beside
-from experiments.parts import parser_of
+from experiments.parts import entry_point, parser_of
 from experiments.store import Figures, Runs, measure_parts
 
 HERE = Path(__file__).parent
@@ -88,6 +88,7 @@ def beside_memory(work_slots: int) -> Runs:
                 yield name, {"retained": retained, "is_identical": is_identical, "alone": baseline, **run}
 
 
+@entry_point
 def main() -> None:
     arguments = parser_of(__doc__, HEADLINE_SLOTS).parse_args()
     part = partial(beside_memory, arguments.work_slots)

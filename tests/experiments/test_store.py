@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from cotenant.errors import Interrupted
+from cotenant.errors import InputError, Interrupted
 from experiments import store
 
 
@@ -26,7 +26,7 @@ def values(out):
 
 
 def test_the_same_command_keeps_whole_parts_and_begins_a_cut_one_again(out):
-    with pytest.raises(SystemExit, match="130"):
+    with pytest.raises(Interrupted):
         store.measure_parts(out, {"a": part(1), "b": part(1, is_cut=True)}, slots=5)
     store.measure_parts(out, {"c": part(1)}, slots=5)
     assert values(out) == {"a": 1, "c": 1}
@@ -35,17 +35,15 @@ def test_the_same_command_keeps_whole_parts_and_begins_a_cut_one_again(out):
     assert values(out) == {"a": 1, "b": 2, "c": 1}
 
 
-def test_other_settings_do_not_pass_for_done(out, capsys):
+def test_other_settings_do_not_pass_for_done(out):
     store.measure_parts(out, {"a": part(1)}, slots=5)
-    with pytest.raises(SystemExit, match="2"):
+    with pytest.raises(InputError, match=r'out\.json: part a was measured with \{"slots": 5\}'):
         store.measure_parts(out, {"a": part(2)}, slots=6)
-    assert 'out.json: part a was measured with {"slots": 5}' in capsys.readouterr().err
     assert values(out) == {"a": 1}
 
 
-def test_another_file_is_not_overwritten(out, capsys):
+def test_another_file_is_not_overwritten(out):
     out.write_text('{"format": "cotenant-profile"}')
-    with pytest.raises(SystemExit, match="2"):
+    with pytest.raises(InputError, match=r"out\.json: not a usable experiment file"):
         store.measure_parts(out, {"a": part(1)})
-    assert "out.json: not a usable experiment file" in capsys.readouterr().err
     assert out.read_text() == '{"format": "cotenant-profile"}'

@@ -1,0 +1,55 @@
+import sys
+
+import pytest
+
+from cotenant.errors import Interrupted
+from experiments.parts import entry_point
+
+NEED_A_GPU = [
+    "disturbances out.json",
+    "endurance out.json",
+    "engine out.json",
+    "gates out.json",
+    "inference out.json",
+    "kernels out.json typical",
+    "kernels.once massive",
+    "l1 out.json",
+    "limits out.json",
+    "llm out.json 8b",
+    "paper out.json",
+    "programs out.json",
+    "replays out.json bursty",
+    "sizing out.json",
+    "stand_ins out.json",
+    "stressors out.json",
+    "switch out.json",
+    "validation out.json",
+]
+
+
+@pytest.mark.parametrize("command", NEED_A_GPU)
+def test_with_no_gpu_an_experiment_ends_with_one_line(cli_without_gpu, command):
+    name, *arguments = command.split()
+    (line,) = cli_without_gpu(*arguments, status=2, module=f"experiments.{name}").stderr.splitlines()
+    assert "GPU" in line or "NVIDIA" in line
+    assert not (cli_without_gpu.folder / "out.json").exists()
+
+
+def test_an_unknown_case_is_named(cli):
+    assert "no such part: tiny" in cli("tiny", status=2, module="experiments.kernels.once").stderr
+
+
+def test_the_lack_of_pytorch_is_named(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(SystemExit, match="2"):
+        import experiments.steps  # noqa: F401
+    assert "needs PyTorch" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("signal", [KeyboardInterrupt, Interrupted])
+def test_an_interrupt_ends_with_status_130(signal):
+    def main():
+        raise signal
+
+    with pytest.raises(SystemExit, match="130"):
+        entry_point(main)()
