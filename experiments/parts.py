@@ -10,7 +10,7 @@ from cotenant.errors import CotenantError, Interrupted
 
 
 def entry_point(main: Callable[[], None]) -> Callable[[], None]:
-    """Make ``main`` end as `cotenant` does: with a message and an exit status, and no traceback."""
+    """End ``main`` with an exit status, and no traceback, on a `CotenantError` or Ctrl-C."""
 
     @wraps(main)
     def run() -> None:

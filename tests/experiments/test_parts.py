@@ -35,6 +35,11 @@ def test_with_no_gpu_an_experiment_ends_with_one_line(cli_without_gpu, command):
     assert not (cli_without_gpu.folder / "out.json").exists()
 
 
+def test_a_wrong_file_ends_an_experiment_with_status_2(cli):
+    cli.write("out.json", '{"format": "cotenant-profile"}')
+    assert "out.json: not a usable experiment file" in cli("out.json", status=2, module="experiments.switch").stderr
+
+
 def test_an_unknown_case_is_named(cli):
     assert "no such part: tiny" in cli("tiny", status=2, module="experiments.kernels.once").stderr
 
