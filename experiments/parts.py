@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import tempfile
 from collections.abc import Callable, Collection, Sequence
 from functools import wraps
 from pathlib import Path
@@ -10,7 +11,7 @@ from cotenant.errors import CotenantError, Interrupted
 
 
 def entry_point(main: Callable[[], None]) -> Callable[[], None]:
-    """End ``main`` with an exit status, and no traceback, on a `CotenantError` or Ctrl-C."""
+    """End ``main`` with an exit status, and no traceback, on a `CotenantError`, an `OSError` or Ctrl-C."""
 
     @wraps(main)
     def run() -> None:
@@ -19,6 +20,8 @@ def entry_point(main: Callable[[], None]) -> Callable[[], None]:
         except CotenantError as error:
             print(error, file=sys.stderr)
             sys.exit(error.exit_status)
+        except OSError as error:
+            sys.exit(f"{error.filename or 'a system call failed'}: {error.strerror or error}")
         except KeyboardInterrupt:
             sys.exit(Interrupted.exit_status)
 
@@ -49,10 +52,22 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _writable(text: str) -> Path:
+    """Some benchmarks first write when they have measured, and would lose it all."""
+    path = Path(text)
+    try:
+        if path.is_dir():
+            raise argparse.ArgumentTypeError(f"{path}: this is a folder, and the results need a file")
+        tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        raise argparse.ArgumentTypeError(f"{path}: cannot write here: {error.strerror}") from None
+    return path
+
+
 def parser_of(description: str | None, work_slots: int | None = None) -> argparse.ArgumentParser:
     """Return a parser that has the file for the results, and with a default for it, ``--work-slots``."""
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("out", type=Path)
+    parser.add_argument("out", type=_writable)
     if work_slots:
         parser.add_argument("--work-slots", type=_count, default=work_slots)
     return parser

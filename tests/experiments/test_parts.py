@@ -40,6 +40,22 @@ def test_a_wrong_file_ends_an_experiment_with_status_2(cli):
     assert "out.json: not a usable experiment file" in cli("out.json", status=2, module="experiments.switch").stderr
 
 
+@pytest.mark.parametrize("name", ["corpus", "detection", "fronthaul", "gates", "startup", "switch"])
+@pytest.mark.parametrize(
+    ("out", "cause"), [("absent/out.json", "cannot write here: No such file"), (".", "this is a folder")]
+)
+def test_a_file_that_cannot_be_written_is_refused_before_anything_is_measured(cli_without_gpu, name, out, cause):
+    done = cli_without_gpu(out, status=2, module=f"experiments.{name}")
+    assert f"argument out: {out}: {cause}" in done.stderr
+    assert not done.stdout
+
+
+def test_a_failed_system_call_ends_with_its_file_and_cause(tmp_path):
+    with pytest.raises(SystemExit) as ended:
+        entry_point((tmp_path / "absent").read_text)()
+    assert ended.value.code == f"{tmp_path / 'absent'}: No such file or directory"
+
+
 def test_an_unknown_case_is_named(cli):
     assert "no such part: tiny" in cli("tiny", status=2, module="experiments.kernels.once").stderr
 
