@@ -39,7 +39,14 @@ class _Stay:
     name: str
     joined_s: float
     process: subprocess.Popen[bytes]
-    stop_at_s: float | None
+    stop_after_s: float | None
+
+    def stop_if_due(self, cotenants: list[Figures]) -> None:
+        """Its time counts from when the host took it in, since a signal before that would stop no co-tenant."""
+        stayed_s = {each["pid"]: each["seconds"] for each in cotenants}.get(self.process.pid, 0)
+        if self.stop_after_s and stayed_s >= self.stop_after_s:
+            self.process.terminate()
+            self.stop_after_s = None
 
     def figures(self) -> Figures:
         told = json.loads(self.process.communicate()[0] or "{}")
@@ -87,7 +94,7 @@ def _attend(
             process = subprocess.Popen(
                 [*_COTENANT, "exec", "--json", *arguments], stdout=subprocess.PIPE, stderr=output
             )
-        stays.append(_Stay(name, now_s, process, stop_after_s and now_s + stop_after_s))
+        stays.append(_Stay(name, now_s, process, stop_after_s))
 
     if extra:
         join("vllm", extra, None)
@@ -103,9 +110,7 @@ def _attend(
             name, is_stopped = next(names), second // JOIN_EVERY_S % 2
             join(name, ["--", *programs[name], str(seconds if is_stopped else STAY_S)], STAY_S if is_stopped else None)
         for stay in stays:
-            if stay.stop_at_s and second >= stay.stop_at_s:
-                stay.process.terminate()
-                stay.stop_at_s = None
+            stay.stop_if_due(status["cotenants"])
     changes = [now for before, now in pairwise(samples) if now["misses"] != before["misses"]]
     return {
         "stays": [stay.figures() for stay in stays],

@@ -1,12 +1,13 @@
 """The experiments' commands, on the fake card. Only what they run and keep is checked, and no speed."""
 
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
 from cotenant.cli.setup import read_job
 from cotenant.modes import Mode
-from experiments import limits, sizing
+from experiments import endurance, limits, sizing
 from experiments.paper.__main__ import SCENARIOS
 from experiments.store import read_parts
 from tests import support
@@ -108,6 +109,15 @@ def test_programs_come_and_go_while_the_host_stays(experiment, fake_cli):
     run = experiment("endurance", "--scenario", "tiny.yml", "--slots", 20_000)["endurance"]["tiny.yml"]
     assert run["radio"]["slots"] == 20_000
     assert [(stay["program"], stay["stopped"]) for stay in run["stays"]] == [("nvcc", False), ("cupy", True)]
+
+
+def test_a_program_is_stopped_once_and_only_after_its_stay_on_the_host():
+    process = Mock(pid=7)
+    stay, signals = endurance._Stay("cupy", 0, process, 30), []
+    for listed in ({}, {8: 99.0}, {7: 29.9}, {7: 30.0}, {7: 31.0}):
+        stay.stop_if_due([{"pid": pid, "seconds": seconds} for pid, seconds in listed.items()])
+        signals.append(process.terminate.call_count)
+    assert signals == [0, 0, 0, 1, 1]
 
 
 def test_both_models_are_scored_on_the_same_mixes(experiment, fake_cli):
