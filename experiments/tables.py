@@ -13,7 +13,8 @@ from experiments.parts import entry_point
 from experiments.store import Figures, read_parts
 
 RESULTS = Path(__file__).with_name("results")
-PAGES = sorted((Path(__file__).parents[1] / "docs").glob("*.md"))
+DOCS = Path(__file__).parents[1] / "docs"
+PAGES = sorted(DOCS.glob("*.md"))
 
 _BLOCK = re.compile(r"^(<!-- table: (\S+) ([^\n]+) -->\n).*?^(<!-- end -->)$", re.MULTILINE | re.DOTALL)
 
