@@ -45,9 +45,8 @@ def until_none_holds(settings: Settings, scenario: str, work_slots: int) -> Runs
     modes = list(MODES)
     with open_bench(read_job(scenario), work_slots) as bench:
         engine = measure_baseline(bench.supervisor, Program.ENGINE)
-        for number, (setting, job) in enumerate(settings):
-            if number:  # the first is the scenario as it stands
-                bench = bench.switch_to(job)
+        for setting, job in settings:
+            bench = bench.switch_to(job)
             for mode in modes.copy():
                 run = bench.in_mode(mode).run(mode, engine)
                 yield f"{setting}, {mode}", run
