@@ -7,6 +7,7 @@ from typing import NamedTuple
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from cotenant.scenarios.scenario import DEFAULT_DEADLINE_US
 from cotenant.storage import write_whole
 from experiments.parts import entry_point
 from experiments.store import read_parts
@@ -17,7 +18,6 @@ PICTURE = DOCS / "retained.png"
 _MODELS = {"Llama-8B, BF16": "llm-8b.json", "Llama-70B, FP8": "llm-70b.json"}
 _STYLES = (("o", "#0072b2", "left"), ("s", "#d55e00", "right"))  # marker, colour, and the label's end at the marker
 _SCENARIOS = ("typical", "bursty", "memory")
-_DEADLINE_US = 500
 _PUBLISHED = 0.74  # by the Beaver paper
 
 
@@ -48,12 +48,12 @@ def draw(series: dict[str, list[Point]]) -> bytes:
         axes.plot(tails_us, shares, marker, color=colour, label=legend)
         for scenario, tail_us, share in own:
             axes.text(tail_us, share, f"  {scenario}  ", color=colour, size=9, ha=end, va="top")
-    axes.axvline(_DEADLINE_US, color="#b91c1c")
-    axes.text(_DEADLINE_US, 1.02, "deadline", color="#b91c1c", ha="center", transform=axes.get_xaxis_transform())
+    axes.axvline(DEFAULT_DEADLINE_US, color="#b91c1c")
+    axes.text(DEFAULT_DEADLINE_US, 1.02, "deadline", color="#b91c1c", ha="center", transform=axes.get_xaxis_transform())
     axes.axhline(_PUBLISHED, color="grey", linestyle="--", linewidth=1, zorder=0)
     axes.text(8, _PUBLISHED + 0.015, f"Beaver's published {_PUBLISHED:.0%}, for another radio load", color="dimgrey")
     axes.set(xlabel="The radio's p99.9 latency, µs", ylabel="vLLM's tokens/s retained")
-    axes.set(xlim=(0, max(1.12 * _DEADLINE_US, axes.get_xlim()[1])), ylim=(0, 1.08))
+    axes.set(xlim=(0, max(1.12 * DEFAULT_DEADLINE_US, axes.get_xlim()[1])), ylim=(0, 1.08))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(loc="lower left", title="Dummy weights; bursty and memory are synthetic loads", alignment="left")
