@@ -27,3 +27,7 @@ class Interrupted(CotenantError):
     """A signal came before there was anything to keep."""
 
     exit_status = 130
+
+
+def describe_failed_call(error: OSError) -> str:
+    return f"{error.filename or 'a system call failed'}: {error.strerror or error}"

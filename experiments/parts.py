@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from functools import wraps
 from pathlib import Path
 
-from cotenant.errors import CotenantError, Interrupted
+from cotenant.errors import CotenantError, Interrupted, describe_failed_call
 
 
 def entry_point(main: Callable[[], None]) -> Callable[[], None]:
@@ -21,7 +21,7 @@ def entry_point(main: Callable[[], None]) -> Callable[[], None]:
             print(error, file=sys.stderr)
             sys.exit(error.exit_status)
         except OSError as error:
-            sys.exit(f"{error.filename or 'a system call failed'}: {error.strerror or error}")
+            sys.exit(describe_failed_call(error))
         except KeyboardInterrupt:
             sys.exit(Interrupted.exit_status)
 

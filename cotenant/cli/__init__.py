@@ -19,7 +19,7 @@ from cotenant.cli import (
     status,
     verify,
 )
-from cotenant.errors import CotenantError
+from cotenant.errors import CotenantError, describe_failed_call
 
 __all__: list[str] = []
 
@@ -56,8 +56,5 @@ def main() -> None:
         print(f"cotenant: {error}", file=sys.stderr)
         sys.exit(error.exit_status)
     except OSError as error:
-        print(
-            f"cotenant: {error.filename or 'a system call failed'}: {error.strerror or error}",
-            file=sys.stderr,
-        )
+        print(f"cotenant: {describe_failed_call(error)}", file=sys.stderr)
         sys.exit(1)
