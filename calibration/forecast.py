@@ -105,9 +105,10 @@ def forecast(
     for counts, times in worked.items():
         tiers[choose(counts).tier] += times
     held_us = sum(
-        times * min(sizer.hold_us(counts, choose(counts).tier), sizer.slot_us) for counts, times in held.items()
+        times * min(sizer.hold_us(counts, choose(counts).tier), sizer.period_us) for counts, times in held.items()
     )
-    mean_tier = np.average([choose(counts).tier for counts in sizes], weights=list(sizes.values()))
+    lasting = sizes if workload.period_us == workload.slot_us else worked
+    mean_tier = np.average([choose(counts).tier for counts in lasting], weights=list(lasting.values()))
     return Forecast(
         slots=sizes.total(),
         work_slots=sum(worked.values()),
@@ -118,7 +119,7 @@ def forecast(
         predicted_late=sum(times for counts, times in worked.items() if tails_us[counts] > policy.deadline_us),
         overloaded=tiers[profile.num_sms],
         ml_share=float(1 - mean_tier / profile.num_sms),
-        held_share=held_us / (sizes.total() * sizer.slot_us),
+        held_share=held_us / (sizes.total() * workload.slot_us),
         governed=is_governed,
         max_cells=_max_cells(policy, profile, workload, num_cells, sm_step),
         calibrated_cells=min(

@@ -53,7 +53,7 @@ class Sizer:
         tiers: Sequence[int],
         holds: Sequence[bool],
         last_resort: int,
-        slot_us: float,
+        period_us: float,
         deadline_us: float,
         /,
     ) -> None: ...

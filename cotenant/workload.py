@@ -106,8 +106,13 @@ class Demand:
     def worst_counts(self) -> tuple[int, ...]:
         return tuple(kind.max_count for kind in self.kinds)
 
+    @property
+    def period_us(self) -> float:
+        """How long one choice of a tier lasts. A co-tenant's step is too long for the idle slots inside that."""
+        return self.slot_us
+
     def usual_counts(self) -> Counter[tuple[int, ...]]:
-        """Return how often slots of each size occur, idle ones too, as far as configuration tells."""
+        """Return how often periods of each size occur, idle ones too, as far as configuration tells."""
         return Counter([self.worst_counts])
 
 

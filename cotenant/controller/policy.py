@@ -91,7 +91,7 @@ class Policy:
         columns = [*tiers, total_sms]
         allowed = [total_sms] if not self.mode.is_partitioned else [self.tier] if self.tier else tiers
         holds = [False] if self.mode != Mode.FULL else [True] if self.always_hold else [False, True]
-        limits = (self.tier or total_sms, workload.slot_us, self.deadline_us)
+        limits = (self.tier or total_sms, workload.period_us, self.deadline_us)
         alone, contended, held = (
             curve.table(columns, with_margins=True) for curve in (model.alone, model.contended, model.held)
         )

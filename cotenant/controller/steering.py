@@ -94,7 +94,7 @@ class Steering:
             return
         ran, work_ns = np.concatenate(self._ran), self._read_work_ns()
         held_us = ran["critical_us"][ran["hold"] > 0]
-        stopped = float(held_us.sum()) / (self._slots * self._sizer.slot_us) + rest
+        stopped = float(held_us.sum()) / (self._slots * self._workload.slot_us) + rest
         tick = _Tick(now_s - self._last_s, work_ns - self._work_ns, stopped)
         self._ran, self._slots, self._last_s, self._work_ns = [], 0, now_s, work_ns
         self._watch.add(tick, int(ran["claimed_tier"].max()), bool(len(held_us)))

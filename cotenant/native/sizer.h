@@ -40,10 +40,10 @@ class Sizer {
 public:
     Sizer(Table unheld, Table held, Table critical, std::vector<int64_t> columns, std::vector<int> stages,
           std::vector<uint32_t> pieces, const std::vector<int64_t>& tiers, const std::vector<bool>& holds,
-          int64_t last_resort, double slot_us, double deadline_us)
+          int64_t last_resort, double period_us, double deadline_us)
         : reserves_us_{unheld.reserve_us, held.reserve_us},
           columns_(std::move(columns)), stages_(std::move(stages)), pieces_(std::move(pieces)), units_(stages_.size()),
-          may_skip_hold_(!holds.at(0)), may_hold_(holds.back()), last_resort_(last_resort), slot_us_(slot_us),
+          may_skip_hold_(!holds.at(0)), may_hold_(holds.back()), last_resort_(last_resort), period_us_(period_us),
           deadline_us_(deadline_us) {
         const auto joined = [&](std::vector<double> Table::*times) {
             std::vector<Triple> terms;
@@ -106,7 +106,7 @@ public:
             };
             if (may_skip_hold_ && fits(false)) return {option.tier, false};
             if (!may_hold_ || !fits(true)) continue;
-            const double stopped = std::min(1.0, times.hold / slot_us_);
+            const double stopped = std::min(1.0, times.hold / period_us_);
             if (const double kept = option.speed * std::max(0.01, 1 - hold_cost_ * stopped); kept > most)
                 best = {option.tier, true}, most = kept;
         }
@@ -163,7 +163,7 @@ private:
     size_t num_units_ = 0;
     bool may_skip_hold_, may_hold_;
     int64_t last_resort_, floor_ = 0;
-    double slot_us_, deadline_us_, hold_cost_ = 1;
+    double period_us_, deadline_us_, hold_cost_ = 1;
 };
 
 }  // namespace cotenant

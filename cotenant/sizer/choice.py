@@ -34,6 +34,8 @@ class Sizer:
         What may be chosen, in rising order.
     last_resort : int
         The tier when no choice meets the deadline. If it is above all ``tiers``, that is an overload.
+    period_us : float
+        What a hold is a share of: the time from one slot that can have work to the next.
     floor : int
         A tier that the co-tenant always leaves free, or 0. A larger one is then taken only when it is needed, since
         the co-tenant gets no notice of it.
@@ -48,7 +50,7 @@ class Sizer:
     tiers: Sequence[int]
     holds: Sequence[bool]
     last_resort: int
-    slot_us: float
+    period_us: float
     deadline_us: float
     response: Response = ASSUMED
     floor: int = 0
@@ -77,7 +79,7 @@ class Sizer:
         """Return the co-tenant's throughput by tier and hold, or -1 where the slot would be late."""
         shares, rows = 1 - self.held.tiers / self.held.tiers[-1], []
         for hold in self.holds:
-            stopped = self.critical.gpu_us(counts) / self.slot_us if hold and any(counts) else 0
+            stopped = self.critical.gpu_us(counts) / self.period_us if hold and any(counts) else 0
             kept = self.response.kept(shares, stopped)
             rows.append(np.where(self._tails_us(counts, hold) <= self.deadline_us, kept, -1) if any(counts) else kept)
         return np.array(rows).T[np.searchsorted(self.held.tiers, self.tiers)]
@@ -119,7 +121,7 @@ class Sizer:
             empty, turn, allowance = (each.tolist() for each in (own.empty_us, own.turn_us, own.allowance_us))
             return _native.Table(empty, setup, unit, turns, turn, allowance, own.reserve_us)
 
-        held, limits = self.held, (self.last_resort, self.slot_us, self.deadline_us)
+        held, limits = self.held, (self.last_resort, self.period_us, self.deadline_us)
         tables = (table(self.unheld), table(held), table(self.critical))
         sizer = _native.Sizer(*tables, held.tiers.tolist(), held.stages, held.pieces, self.tiers, self.holds, *limits)
         sizer.steer(self.floor, *self.response)

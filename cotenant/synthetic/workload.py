@@ -88,8 +88,9 @@ class SyntheticWorkload(Workload):
         shape = f"{chosen.read_mb:g}MB, {chosen.median_cells} take {chosen.median_us:g}us on {chosen.median_sms}"
         self.kinds = (Kind(f"synthetic cell {shape}", chosen.cells),)
 
-    def usual_counts(self) -> Counter[tuple[int, ...]]:
-        return super().usual_counts() + Counter({(0,): self._options.period_slots - 1})
+    @property
+    def period_us(self) -> float:
+        return self._options.period_slots * SLOT_US
 
     def _cell_counts(self) -> Iterator[int]:
         """Swing between the extremes, starting high, with log-uniform dwells."""

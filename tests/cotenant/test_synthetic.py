@@ -28,7 +28,7 @@ def test_a_period_leaves_the_slots_between_idle(tmp_path):
     (path := tmp_path / "sparse.yml").write_text("synthetic: {cells: 2, period_slots: 3}")
     workload = read_job(str(path)).workload.build()
     assert [work.counts[0] for work in islice(workload.slots(), 7)] == [2, 0, 0, 2, 0, 0, 2]
-    assert workload.usual_counts() == {(2,): 1, (0,): 2}
+    assert (workload.period_us, workload.usual_counts()) == (1500, {(2,): 1})
 
 
 def test_tuning_brings_the_median_to_its_target():

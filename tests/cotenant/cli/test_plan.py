@@ -85,3 +85,12 @@ def test_a_card_is_validated_and_then_planned_for(fake_cli):
     assert [(each["counts"], each["tier"]) for each in mix] == [([1, 1], 8), ([1, 1], 16)]
     assert summary["validation"]["mixes"] == 1
     assert fake_cli.json("plan", "tiny.yml", "--gpu", "fake", "--slots", 100)["gpu"] == "Fake GPU"
+
+
+def test_a_tier_lasts_through_the_idle_slots_of_a_period(plan, cli_without_gpu):
+    steady = plan("memory", "--slots", 30, "--tier", 56)
+    sparse = cli_without_gpu.write("sparse.yml", "synthetic: {period_slots: 3}")
+    assert plan(sparse, "--slots", 30, "--tier", 56)["held_share"] == pytest.approx(steady["held_share"] / 3)
+    summary = plan(sparse, "--slots", 30)
+    [tier] = summary["tiers"]
+    assert summary["ml_share"] == pytest.approx(1 - int(tier) / 132)

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from cotenant.cli.setup import read_job
 from cotenant.controller.policy import Policy
 from cotenant.modes import Mode
 from cotenant.sizer.choice import Choice, Sizer
@@ -27,7 +28,7 @@ SIZER = Sizer(*TABLES, TIERS, [False, True], 132, 500, 500)
 
 def steady(cells, notice):
     return SimpleNamespace(
-        slot_us=500, notice_slots=notice, worst_counts=(cells,), usual_counts=lambda: Counter([(cells,)])
+        slot_us=500, period_us=500, notice_slots=notice, worst_counts=(cells,), usual_counts=lambda: Counter([(cells,)])
     )
 
 
@@ -142,6 +143,15 @@ def test_the_native_sizer_agrees_and_meets_the_deadline_when_it_can(
 def test_what_each_mode_gives_the_worst_slot(policy, most, notice, choice, floor, is_governed):
     plan = policy.plan(MODEL, steady(most, notice), TIERS, 132, can_govern=True)
     assert (plan.sizer.choose([most]), plan.sizer.lowest, plan.is_governed) == (choice, floor, is_governed)
+
+
+def test_work_that_outlasts_its_slot_is_sized_over_its_period(tmp_path):
+    (path := tmp_path / "long.yml").write_text("synthetic: {cells: 13, period_slots: 3}")
+    workload = read_job(str(path)).workload.build()
+    model = LatencyModel(*(curve((10, (total_us - 10) * 56 / 13, 0, 80)) for total_us in (1300, 2000, 1310, 200)))
+    plan = Policy(Mode.FULL, 1500).plan(model, workload, TIERS, 132, can_govern=True)
+    assert (plan.sizer.choose([13]), plan.is_governed) == ((64, True), True)
+    assert plan.sizer.to_native().choose_each([13])[0] == [(64, True)]
 
 
 def test_without_a_power_sensor_it_sizes_for_half_the_clock():
