@@ -12,7 +12,7 @@ import numpy as np
 from cotenant.controller.policy import adapted
 from cotenant.controller.slots import DONE, Records
 from cotenant.sizer.choice import Choice, Sizer
-from cotenant.sizer.response import Learner, Response, Stretch
+from cotenant.sizer.response import SMALLEST_SAFE, Learner, Response, Stretch
 from cotenant.workload import Demand
 
 _TICK_S = 0.02
@@ -28,16 +28,20 @@ class _Tick(NamedTuple):
 
 
 class _Watch:
-    """Gives the learner the stretches on either side of each change of the co-tenant's half, or of the holds."""
+    """Gives the learner the stretches on either side of each change of the co-tenant's half, or of the holds.
 
-    def __init__(self, learner: Learner, total_sms: int) -> None:
-        self._learner, self._total_sms = learner, total_sms
+    Only ``least_tier`` and above count. A co-tenant gains little from its last SMs, as power and HBM then bound it.
+    So what a lull leaves it says nothing of the halves between which the sizer chooses.
+    """
+
+    def __init__(self, learner: Learner, least_tier: int, total_sms: int) -> None:
+        self._learner, self._least_tier, self._total_sms = learner, least_tier, total_sms
         self._state, self._age = (0, False), 0
         self._ticks: deque[_Tick] = deque(maxlen=_STRETCH_TICKS)
         self._earlier: Stretch | None = None
 
     def _stretch(self) -> Stretch | None:
-        has_half = 0 < self._state[0] < self._total_sms
+        has_half = self._least_tier <= self._state[0] < self._total_sms
         if len(self._ticks) < _STRETCH_TICKS or not has_half or min(each.work_ns for each in self._ticks) <= 0:
             return None
         seconds, work_ns, stopped = np.mean(self._ticks, axis=0)
@@ -72,7 +76,9 @@ class Steering:
     ) -> None:
         self._sizer, self._workload, self._steer, self._read_work_ns = sizer, workload, steer, read_work_ns
         self._usual, self._learner = workload.usual_counts(), Learner()
-        self._watch = _Watch(self._learner, int(sizer.held.tiers[-1]))
+        thrifty = replace(sizer, response=SMALLEST_SAFE, floor=0)
+        least_tier = min(thrifty.choose(counts).tier for counts in self._usual)
+        self._watch = _Watch(self._learner, least_tier, int(sizer.held.tiers[-1]))
         self._outcome = lru_cache(256)(self._find_outcome)
         self._ran: list[Records] = []
         self._slots = 0

@@ -62,6 +62,16 @@ def test_a_cotenant_on_the_whole_card_teaches_nothing():
     assert steering.figures() == {"elasticity": 0.75, "hold_cost": 1, "comparisons": 0}
 
 
+@pytest.mark.parametrize(("other_tier", "comparisons"), [(8, 0), (56, 5)])
+def test_a_lull_teaches_nothing_of_the_tiers_of_the_peak(other_tier, comparisons):
+    steering = Steering(SIZER, steady(13, 200), lambda *_: None, partial(next, count(0, 10**6)), 0)
+    records = np.zeros(20, RECORD_DTYPE)
+    for tick in range(1, 60):
+        records["status"], records["claimed_tier"] = DONE, 40 if tick % 20 < 10 else other_tier
+        steering.update(tick * 0.021, records, 0)
+    assert steering.figures()["comparisons"] == comparisons
+
+
 def test_the_floor_rises_with_the_drift():
     _, choices = simulate(None, 13, notice=None, drift=0.2, seconds=1)
     assert (choices[0].tier, choices[-1].tier) == (40, 48)
