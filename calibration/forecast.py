@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cache
@@ -11,12 +11,13 @@ from pathlib import Path
 import numpy as np
 
 from calibration.profile import Profile
+from cotenant import _native
 from cotenant.controller.policy import Policy
 from cotenant.controller.slots import Length
 from cotenant.errors import InputError
 from cotenant.gc.pairs import TIER_STEP, wanted_tiers
 from cotenant.scenarios.scenario import MAX_CELLS
-from cotenant.sizer.choice import Sizer
+from cotenant.sizer.choice import Choice, Sizer
 from cotenant.storage import cache_dir
 from cotenant.workload import Kind, SlotWork, Workload
 
@@ -87,28 +88,38 @@ def _max_cells(policy: Policy, profile: Profile, workload: Workload, num_cells: 
     return bisect_left(range(1, MAX_CELLS + 1), True, key=is_too_many)
 
 
+def _choices(
+    sizer: Sizer, workload: Workload, length: Length, num_sms: int
+) -> Iterator[tuple[tuple[int, ...], Choice]]:
+    """Yield every slot's counts, and what the slot loop would choose for it."""
+    choose, choose_after_rise = cache(sizer.choose), cache(sizer.choose_after_rise)
+    rises = _native.Rises(num_sms, sizer.lowest, sizer.period_us)
+    for slot, work in enumerate(length.limit(workload.slots(), SlotWork.has_work)):
+        is_after_rise = work.has_work() and rises.is_recent(slot * workload.slot_us, choose(work.counts).tier)
+        yield work.counts, (choose_after_rise if is_after_rise else choose)(work.counts)
+
+
 def forecast(
     policy: Policy, profile: Profile, workload: Workload, num_cells: int, length: Length, sm_step: int = TIER_STEP
 ) -> Forecast:
     sizer, is_governed = _plan(policy, profile, workload, sm_step)
-    choose = cache(sizer.choose)
-    sizes: Counter[tuple[int, ...]] = Counter()
+    sizes: Counter[tuple[tuple[int, ...], Choice]] = Counter()
     timeline: list[tuple[int, int]] = []
-    for slot, work in enumerate(length.limit(workload.slots(), SlotWork.has_work)):
-        sizes[work.counts] += 1
-        if not timeline or timeline[-1][1] != choose(work.counts).tier:
-            timeline.append((slot, choose(work.counts).tier))
-    worked = {counts: times for counts, times in sizes.items() if any(counts)}
-    held = {counts: times for counts, times in worked.items() if choose(counts).hold}
-    tails_us = {counts: sizer.tail_us(counts, choose(counts)) for counts in worked}
+    for slot, (counts, choice) in enumerate(_choices(sizer, workload, length, profile.num_sms)):
+        sizes[counts, choice] += 1
+        if not timeline or timeline[-1][1] != choice.tier:
+            timeline.append((slot, choice.tier))
+    worked = {(counts, choice): times for (counts, choice), times in sizes.items() if any(counts)}
+    held = {(counts, choice): times for (counts, choice), times in worked.items() if choice.hold}
+    tails_us = {each: sizer.tail_us(*each) for each in worked}
     tiers: Counter[int] = Counter()
-    for counts, times in worked.items():
-        tiers[choose(counts).tier] += times
+    for (_, choice), times in worked.items():
+        tiers[choice.tier] += times
     held_us = sum(
-        times * min(sizer.hold_us(counts, choose(counts).tier), sizer.period_us) for counts, times in held.items()
+        times * min(sizer.hold_us(counts, choice.tier), sizer.period_us) for (counts, choice), times in held.items()
     )
     lasting = sizes if workload.period_us == workload.slot_us else worked
-    mean_tier = np.average([choose(counts).tier for counts in lasting], weights=list(lasting.values()))
+    mean_tier = np.average([choice.tier for _, choice in lasting], weights=list(lasting.values()))
     return Forecast(
         slots=sizes.total(),
         work_slots=sum(worked.values()),
@@ -116,7 +127,7 @@ def forecast(
         tiers={str(tier): times for tier, times in sorted(tiers.items())},
         held=sum(held.values()),
         tail_us=max(tails_us.values(), default=None),
-        predicted_late=sum(times for counts, times in worked.items() if tails_us[counts] > policy.deadline_us),
+        predicted_late=sum(times for each, times in worked.items() if tails_us[each] > policy.deadline_us),
         overloaded=tiers[profile.num_sms],
         ml_share=float(1 - mean_tier / profile.num_sms),
         held_share=held_us / (sizes.total() * workload.slot_us),

@@ -26,6 +26,10 @@ class Drift:
     def add(self, now_ns: int, excess: float, /) -> None: ...
     def share(self) -> float: ...
 
+class Rises:
+    def __init__(self, card_sms: int, idle_tier: int, period_us: float, /) -> None: ...
+    def is_recent(self, time_us: float, tier: int, /) -> bool: ...
+
 class Table:
     def __init__(
         self,
@@ -41,6 +45,7 @@ class Table:
 
 class Sizer:
     drift: float
+    rise_drift: float
     follows_drift: bool
     def __init__(
         self,

@@ -21,6 +21,7 @@ MAX_LOOKAHEAD_SLOTS = 16
 # H200: by using the tensor cores, and by driving the card into its power limit.
 _GOVERNED_SLOWDOWN = 0.12
 _THROTTLED_SLOWDOWN = 1.0
+_RISE_DRIFT = 0.1  # beyond the governed slowdown, just after the co-tenant has had nearly the whole card
 _KEPT_WHEN_GOVERNED = 0.85
 _WINDOW_MARGIN_US, _MIN_WINDOW_US = 20, 20
 
@@ -117,7 +118,7 @@ class Policy:
             return Plan(throttled, False)
         governed = sizer(_GOVERNED_SLOWDOWN)
         if rank(governed, _KEPT_WHEN_GOVERNED) > rank(throttled, 1):
-            return Plan(governed, True)
+            return Plan(replace(governed, rise_drift=0 if governed.floor or self.tier else _RISE_DRIFT), True)
         return Plan(throttled, False)
 
     def terms(self, sizer: Sizer, workload: Demand) -> Terms:

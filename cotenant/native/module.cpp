@@ -51,12 +51,15 @@ NB_MODULE(_native, module) {
 
     nb::class_<Drift>(module, "Drift").def(nb::init<>()).def("add", &Drift::add).def("share", &Drift::share);
 
+    nb::class_<Rises>(module, "Rises").def(nb::init<int64_t, int64_t, double>()).def("is_recent", &Rises::is_recent);
+
     nb::class_<Table>(module, "Table").def(nb::init<Times, Times, Times, Times, Times, Times, double>());
 
     nb::class_<Sizer>(module, "Sizer")
         .def(nb::init<Table, Table, Table, Tiers, std::vector<int>, Counts, Tiers, std::vector<bool>, int64_t, double,
                       double>())
         .def_rw("drift", &Sizer::drift)
+        .def_rw("rise_drift", &Sizer::rise_drift)
         .def_rw("follows_drift", &Sizer::follows_drift)
         .def("steer", &Sizer::steer)
         .def("choose_each", [](Sizer& sizer, const Counts& counts) {

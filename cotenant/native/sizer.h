@@ -58,10 +58,11 @@ public:
         if (options_.empty()) throw std::invalid_argument("a sizer needs a tier");
     }
 
-    double drift = 0;
+    double drift = 0, rise_drift = 0;
     bool follows_drift = true;
 
     size_t num_kinds() const { return stages_.size(); }
+    double period_us() const { return period_us_; }
     bool may_hold() const { return may_hold_; }
     int64_t lowest() const { return floor_ ? floor_ : options_.front().tier; }
     bool is_overload(Choice choice) const { return choice.tier > options_.back().tier; }
@@ -92,6 +93,11 @@ public:
     double drift_base_us(double gpu_us) const { return std::max(gpu_us, deadline_us_ / 2); }
 
     Choice choose() const { return choose(drift); }
+
+    Choice choose_after_rise() const {
+        const Choice careful = choose(std::max(drift, rise_drift));
+        return is_overload(careful) ? choose() : careful;
+    }
 
     Choice choose(double assumed_drift) const {
         if (!num_units_) return {lowest(), false};

@@ -73,7 +73,7 @@ void SlotLoop::plan(int64_t end) {
     end = std::min(end, fed_.load(std::memory_order_acquire));
     for (planned_ = std::max(planned_, next_); planned_ < end; ++planned_) {
         record(planned_).input_us = 0;
-        if (sizer_ && record(planned_).status != kIdle) size(planned_);
+        if (sizer_ && record(planned_).status != kIdle) size_in_turn(planned_);
         announce(table_, planned_, record(planned_).planned_tier);
     }
 }
@@ -191,6 +191,8 @@ double SlotLoop::measure_us(int64_t tier) {
 
 void SlotLoop::reset(std::optional<Sizer> sizer) {
     sizer_ = std::move(sizer), drift_ = {}, is_steered_ = false;
+    rises_.reset(), is_after_rise_ = {};
+    if (sizer_ && sizer_->rise_drift > 0) rises_.emplace(range_.whole, sizer_->lowest(), sizer_->period_us());
     next_ = planned_ = published_ = 0;
     fed_ = 0, done_ = 0, rest_ns_ = 0, stop_ = std::numeric_limits<int64_t>::max();
 }

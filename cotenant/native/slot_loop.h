@@ -10,6 +10,7 @@
 #include "clock_map.h"
 #include "drift.h"
 #include "holds.h"
+#include "rises.h"
 #include "sizer.h"
 #include "source.h"
 #include "timetable.h"
@@ -105,6 +106,7 @@ private:
     bool has_work(int64_t slot) const;
     void take_steering();
     void size(int64_t slot);
+    void size_in_turn(int64_t slot);
     double review(int64_t slot, int64_t release_ns);
     void predict(Lane& lane);
     void observe(const Lane& lane, int64_t seen_ns, int64_t gpu_ns);
@@ -129,6 +131,8 @@ private:
     ClockMap clock_;
     std::optional<Sizer> sizer_;
     Drift drift_;
+    std::optional<Rises> rises_;
+    std::array<bool, kTimetableSlots> is_after_rise_{};  // by slot
     std::array<Lane, kLanes> lanes_{};
     uint32_t sequence_ = 0;
     int64_t next_ = 0, planned_ = 0, published_ = 0, last_seen_ns_ = 0;

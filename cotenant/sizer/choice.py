@@ -42,6 +42,8 @@ class Sizer:
     drift : float
         By what share slots have lately taken longer than predicted. The slot loop updates it if it
         ``follows_drift``.
+    rise_drift : float
+        The least drift that is assumed just after a lull. `native/rises.h` says why, and for which slots.
     """
 
     unheld: Table
@@ -56,6 +58,7 @@ class Sizer:
     floor: int = 0
     drift: float = 0.0
     follows_drift: bool = True
+    rise_drift: float = 0.0
 
     @property
     def lowest(self) -> int:
@@ -97,6 +100,11 @@ class Sizer:
             return Choice(self.last_resort, self.holds[-1])
         return Choice(self.tiers[place], self.holds[kept[place].argmax()] and any(counts))
 
+    def choose_after_rise(self, counts: Sequence[int]) -> Choice:
+        """What is only assumed makes no overload."""
+        careful = replace(self, drift=max(self.drift, self.rise_drift))
+        return (careful if careful.fits(counts) else self).choose(counts)
+
     def fits(self, counts: Sequence[int]) -> bool:
         """Whether the slot meets its deadline with no overload."""
         return bool(self._kept(counts).max() >= 0)
@@ -125,5 +133,5 @@ class Sizer:
         tables = (table(self.unheld), table(held), table(self.critical))
         sizer = _native.Sizer(*tables, held.tiers.tolist(), held.stages, held.pieces, self.tiers, self.holds, *limits)
         sizer.steer(self.floor, *self.response)
-        sizer.drift, sizer.follows_drift = self.drift, self.follows_drift
+        sizer.drift, sizer.follows_drift, sizer.rise_drift = self.drift, self.follows_drift, self.rise_drift
         return sizer

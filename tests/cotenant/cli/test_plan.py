@@ -21,9 +21,12 @@ def test_tiers_follow_the_load_over_time(plan, cli_without_gpu):
     summary = plan("bursty", "--gpu", "h100")
     starts, tiers = zip(*summary["timeline"], strict=True)
     lengths = [end - start for start, end in zip(starts, [*starts[1:], 20_000], strict=True)]
-    assert tiers[:4] == (48, 8, 48, 8)
-    assert summary["tiers"] == {"48": sum(lengths[::2]), "8": sum(lengths[1::2])}
-    assert summary["held"] == summary["tiers"]["48"]
+    assert summary["timeline"][:7] == [[0, 48], [376, 8], [445, 56], [469, 8], [491, 56], [591, 48], [1337, 8]]
+    assert summary["tiers"] == {
+        str(tier): sum(length for length, each in zip(lengths, tiers, strict=True) if each == tier)
+        for tier in (8, 48, 56)
+    }
+    assert summary["held"] == summary["tiers"]["48"] + summary["tiers"]["56"]
     assert cli_without_gpu("plan", "bursty").stdout.startswith("Predicted for NVIDIA H200, not measured")
 
 

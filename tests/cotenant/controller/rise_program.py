@@ -1,0 +1,31 @@
+"""``python -m tests.cotenant.controller.rise_program CELLS...``: prints the tiers that the slot loop plans."""
+
+import json
+import sys
+from contextlib import closing
+
+from cotenant import _native
+from cotenant.controller.lanes import Lanes, Step
+from cotenant.controller.timetable import Timetable, TimetableFiles
+from cotenant.gpu.device import Gpu
+from cotenant.sizer.choice import Sizer
+from cotenant.sizer.model import Curve, Terms
+from cotenant.synthetic.workload import SyntheticOptions, SyntheticWorkload, spec
+
+SLOT_US, TIERS = 10_000, [8, 16, 24]
+
+if __name__ == "__main__":
+    workload = SyntheticWorkload(**spec(SyntheticOptions(2, 1, 0.001, 0, 2, 8, 1, 10, 10, 100), 0).arguments)
+    table = Curve([Terms.of_beaver(0, 3900, 0)], [0], [1]).table(TIERS)  # two cells take 487.5 µs on 16 SMs
+    sizer = Sizer(table, table, table, TIERS, [False], 24, SLOT_US, 500, follows_drift=False, rise_drift=0.1)
+    planned = []
+    with Gpu() as gpu, closing(TimetableFiles.create()) as files:
+        workload.load(gpu)
+        Lanes(gpu, Timetable(gpu, files, "radio"), workload).run(
+            (Step(next(workload.mixed([int(cells)]))) for cells in sys.argv[1:]),
+            _native.Pace(1000 * SLOT_US, 4, 8, 1_000_000, 0, 0),
+            sizer.to_native(),
+            None,
+            lambda records, _: planned.extend(records["planned_tier"].tolist()) or True,
+        )
+    print(json.dumps(planned))
