@@ -6,7 +6,7 @@ import numpy as np
 
 from cotenant.cli.setup import read_job
 from cotenant.controller.supervisor import Point
-from cotenant.report.statistics import percentiles
+from cotenant.report.histogram import percentiles
 from experiments.bench import Kept, open_bench
 from experiments.parts import entry_point, parser_of
 from experiments.store import Runs, measure_parts

@@ -55,7 +55,7 @@ def serve(
 
         return print(library.build_flags())
     from cotenant.cli import serving, setup
-    from cotenant.l1.summary import render
+    from cotenant.report.serving import render_service
 
     request = serving.Request(
         mode=Mode(mode),
@@ -79,5 +79,5 @@ def serve(
     if as_json:
         print(json.dumps(summary))
     else:
-        setup.console().print(render(summary))
+        setup.console().print(render_service(summary))
     raise typer.Exit(1 if summary["failures"] else 0)

@@ -158,8 +158,8 @@ class _Service:
     @contextmanager
     def door(self, host: Supervisor, admission: Admission, refusal: str | None) -> Iterator[None]:
         status, users = self.monitor.status, self.request.users
-        with closing(Door(admission, refusal, status=status, users=users, roster=host.roster)) as door:
-            self.monitor.follow(door.cotenants)
+        with closing(Door(admission, refusal, status=status, users=users, roster=host.roster)):
+            self.monitor.follow(host.roster.describe)
             yield
 
     def share(self, host: Supervisor, model: LatencyModel, baseline: Baseline | None, refusal: str | None) -> Outcome:

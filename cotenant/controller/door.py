@@ -81,9 +81,6 @@ class Door:
         self._thread = threading.Thread(target=self._serve, name="door", daemon=True)
         self._thread.start()
 
-    def cotenants(self) -> list[dict[str, Any]]:
-        return self._roster.describe()
-
     def _greet(self, connection: socket.socket, message: dict[str, Any]) -> None:
         pid, uid = address.peer_of(connection)
         if uid not in self._users:

@@ -2,18 +2,17 @@
 
 import threading
 from collections import Counter
-from collections.abc import Callable
 
 import numpy as np
 
-from cotenant.controller.slots import DONE, RECORD_DTYPE, Length, Records
+from cotenant.controller.slots import DONE, RECORD_DTYPE, Length, OnSlots
 from cotenant.workload import SlotWork, Workload
 
 
 def run_offline(
     workload: Workload,
     length: Length,
-    on_slots: Callable[[Records, Counter[str]], None],
+    on_slots: OnSlots,
     interrupt: threading.Event,
 ) -> list[str]:
     """Compute and check each slot in turn. Returns what the checks found amiss."""

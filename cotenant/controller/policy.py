@@ -54,6 +54,10 @@ class Plan(NamedTuple):
     is_governed: bool
 
 
+def usable_window_us(between_holds_us: float) -> float:
+    return max(between_holds_us - _WINDOW_MARGIN_US, _MIN_WINDOW_US)
+
+
 def adapted(sizer: Sizer, workload: Demand, usual: Usual) -> Sizer:
     """A co-tenant's step outlasts the lookahead, so with no notice only a floor that is kept can be counted on."""
     return sizer.with_floor(workload.worst_counts, usual) if workload.notice_slots is None else sizer
@@ -138,7 +142,7 @@ class Policy:
         return Terms(
             tiers=sorted({chosen[0], chosen[len(chosen) // 2], chosen[-1]}),
             unheld_tier=min(unheld.tier, largest),
-            window_us=max(workload.slot_us - max(held_us) - _WINDOW_MARGIN_US, _MIN_WINDOW_US) if held_us else 0,
+            window_us=usable_window_us(workload.slot_us - max(held_us)) if held_us else 0,
             is_gated=self.mode.gate is not None,
             gate=self.mode.gate or Gate.TIMETABLE,
         )

@@ -14,9 +14,9 @@ import numpy as np
 
 from cotenant import _native
 from cotenant.controller.channel import Channel, Message, Outbox, serve
-from cotenant.controller.governor import Governor
 from cotenant.controller.lanes import MAX_NOTICE_SLOTS, START_IN_NS, Lanes, Report, Step
 from cotenant.controller.policy import DEFAULT_LOOKAHEAD_SLOTS, Plan, Policy
+from cotenant.controller.regulator import Regulator
 from cotenant.controller.slots import RECORD_DTYPE, Countdown, Length, Records
 from cotenant.controller.steering import Steering
 from cotenant.controller.timetable import Timetable, TimetableFiles
@@ -38,12 +38,16 @@ _HEARTBEAT_S = 0.1  # while no packets come. Otherwise, the slots themselves sho
 _BACKLOG = 30_000  # messages; those of about two minutes
 
 
+def lease_ns(deadline_us: float) -> int:
+    return min(round(1000 * _LEASE_DEADLINES * deadline_us), MAX_WAIT_NS - DRAIN_NS)
+
+
 def _pace(slot_us: float, deadline_us: float, lookahead: int, notice: int | None) -> _native.Pace:
     return _native.Pace(
         slot_ns=round(slot_us * 1000),
         lookahead=lookahead,
         notice=min(max(notice or 0, lookahead), MAX_NOTICE_SLOTS),
-        lease_ns=min(round(1000 * _LEASE_DEADLINES * deadline_us), MAX_WAIT_NS - DRAIN_NS),
+        lease_ns=lease_ns(deadline_us),
         drain_ns=DRAIN_NS,
         start_in_ns=START_IN_NS,
     )
@@ -126,17 +130,13 @@ class _Radio:
         total: Counter[str],
     ) -> None:
         sent_s, unrecorded, is_arriving = time.monotonic(), 0, isinstance(self._workload, Arriving)
-        governor = self._sensor and Governor(self._sensor, is_governed, time.monotonic())
+        regulator = Regulator(self._sensor, is_governed, lambda rest: self._lanes.set_rest(rest * slot_us), steering)
 
         def report(records: Records, tally: Counter[str], *, is_last: bool = False) -> bool:
             nonlocal sent_s, unrecorded
             tally.update(self._workload.drain(is_last=is_last))
             total.update(tally)
-            if governor:
-                governor.update(time.monotonic(), set(records["tier"].tolist()) - {0})
-                self._lanes.set_rest(governor.rest * slot_us)
-            if steering:
-                steering.update(time.monotonic(), records, governor.rest if governor else 0)
+            regulator.update(records)
             if len(records) or tally or (is_arriving and time.monotonic() - sent_s > _HEARTBEAT_S):
                 sent_s = time.monotonic()
                 is_posted = outbox.post("slots", records=base64.b64encode(records.tobytes()).decode(), tally=tally)
@@ -150,8 +150,7 @@ class _Radio:
         failures = self._workload.failures(total)
         if unrecorded:
             failures.append(f"{unrecorded:,} slots are not in the figures, as the supervisor was suspended")
-        figures = {"power": governor and governor.figures(), "response": steering and steering.figures()}
-        self._channel.send("finished", failures=failures, loop=self._lanes.favours, **figures)
+        self._channel.send("finished", failures=failures, loop=self._lanes.favours, **regulator.figures())
 
 
 def _main(channel: Channel) -> None:

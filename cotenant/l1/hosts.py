@@ -22,8 +22,8 @@ import numpy as np
 from cotenant import _native
 from cotenant.controller import address
 from cotenant.controller.door import Admission
-from cotenant.controller.governor import Governor
-from cotenant.controller.policy import Plan, Policy, Terms
+from cotenant.controller.policy import Plan, Policy, Terms, usable_window_us
+from cotenant.controller.regulator import Regulator
 from cotenant.controller.slots import DONE, IDLE, RECORD_DTYPE, Length, OnSlots
 from cotenant.controller.steering import Steering
 from cotenant.controller.supervisor import Outcome, Supervisor
@@ -44,7 +44,6 @@ _SOCKET = "l1"
 _WARM_UP = 4
 _SETTLE_S = 20.0
 _MOST_IDLE_TICKS = 1000  # an L1 may be idle for hours
-_WINDOW_MARGIN_US = 20
 
 _log = logging.getLogger("cotenant")
 
@@ -224,7 +223,7 @@ class L1Host(_Outside):
         order = session.size(plan.sizer) if plan else session.order(self.gpu.num_sms, False)
         session.go()
         session.unread = 0
-        governor = self._sensor and Governor(self._sensor, bool(plan and plan.is_governed), time.monotonic())
+        is_governed = bool(plan and plan.is_governed)
         with closing(mmap.mmap(self._files.host, 0, access=mmap.ACCESS_READ)) as timetable:
             claims = np.frombuffer(timetable, np.uint8).ctypes.data + len(timetable) - mmap.PAGESIZE
             steering = plan and Steering(
@@ -234,18 +233,17 @@ class L1Host(_Outside):
                 partial(_native.total_work, claims),
                 time.monotonic(),
             )
+            regulator = Regulator(
+                self._sensor, is_governed, lambda rest: session.set_rest(rest * self.slot_us), steering
+            )
             while not (session.is_gone or is_over()):
                 entries = self._read(session, order)
                 records = np.ascontiguousarray(entries["record"])
                 self.short_notice += int(np.count_nonzero(entries["is_short_notice"]))
                 on_slots(records, Counter())
-                if governor:
-                    governor.update(time.monotonic(), set(records["tier"].tolist()) - {0})
-                    session.set_rest(governor.rest * self.slot_us)
-                if steering:
-                    steering.update(time.monotonic(), records, governor.rest if governor else 0)
+                regulator.update(records)
         self.unread += session.unread
-        return {"power": governor and governor.figures(), "response": steering and steering.figures()}
+        return regulator.figures()
 
 
 class PatternHost(_Outside):
@@ -270,7 +268,7 @@ class PatternHost(_Outside):
         os.pwrite(self._files.host, np.int64(self._tier).tobytes(), 0)  # the floor
 
     def admission(self, policy: Policy, model: LatencyModel) -> Admission:
-        window_us = max(self._pattern.window_us - _WINDOW_MARGIN_US, _WINDOW_MARGIN_US) if self._pattern.holds else 0
+        window_us = usable_window_us(self._pattern.window_us) if self._pattern.holds else 0
         return self._station.admission(Terms([self._tier], self._tier, window_us, bool(self._pattern.holds)))
 
     def run(

@@ -14,11 +14,10 @@ import numpy as np
 
 from cotenant import _native
 from cotenant.controller.bracket import SOURCE as BRACKET_SOURCE
-from cotenant.controller.radio import DRAIN_NS
+from cotenant.controller.radio import DRAIN_NS, lease_ns
 from cotenant.controller.slots import DONE, OVERLOADS
 from cotenant.controller.station import Station
 from cotenant.gpu.compiler import compile_cubin
-from cotenant.hbm_guard.holds import MAX_WAIT_NS
 from cotenant.l1.link import NUM_ENTRIES, SHARED_DTYPE, Declaration, Entries, Refusal, encode_sizer, read_tiers
 from cotenant.sizer.choice import Sizer
 from cotenant.sizer.response import Response
@@ -30,7 +29,6 @@ TICK_S = 0.005
 
 _DECLARE_S, _PREPARE_S = 5.0, 120.0
 _MAX_MESSAGE_BYTES = 1 << 14
-_LEASE_DEADLINES = 4
 _MOST_UNREAD = NUM_ENTRIES // 2  # so that the L1 does not write what is being read
 
 _log = logging.getLogger("cotenant")
@@ -76,7 +74,7 @@ class Session:
             os.ftruncate(file, SHARED_DTYPE.itemsize)
             fcntl.fcntl(file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_SEAL)
             self._shared = np.frombuffer(mmap.mmap(file, 0), SHARED_DTYPE)[0]
-            self._shared["lease_ns"] = min(round(1000 * _LEASE_DEADLINES * deadline_us), MAX_WAIT_NS - DRAIN_NS)
+            self._shared["lease_ns"] = lease_ns(deadline_us)
             self._shared["drain_ns"] = DRAIN_NS
             welcome = f"W{station.gpu.uuid}\n{station.mps.pipes}"
             self._send(os.fsencode(welcome), self._files.host, self._files.device, file)

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from cotenant.modes import Mode
+from cotenant.report.histogram import LABELS
 from cotenant.report.statistics import LATE
 
 HEADLINE_SLOTS, POINT_SLOTS = 50_000, 5_000
 """The slots with work that a p99.9 needs, and that a p99 does."""
 
 ALLOWED_MISS_RATE = 0.001
-
-_LABELS = {"p50": "p50", "p99": "p99", "p999": "p99.9", "max": "max"}
 
 
 def rate(share: float) -> str:
@@ -99,8 +98,8 @@ class Results:
     @property
     def percentiles(self) -> dict[str, str]:
         """The labels of those that are shown, by key."""
-        return {key: label for key, label in _LABELS.items() if key != "p999" or key == self.tail}
+        return {key: label for key, label in LABELS.items() if key != "p999" or key == self.tail}
 
     @property
     def tail_label(self) -> str:
-        return _LABELS[self.tail]
+        return LABELS[self.tail]

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 QUANTILES = {"p50": 0.5, "p99": 0.99, "p999": 0.999, "max": 1.0}
+LABELS = {"p50": "p50", "p99": "p99", "p999": "p99.9", "max": "max"}
 
 _FINE_US, _COARSE_STEP, _COARSE_BINS = 2000, 1.001, 11_000
 # Each bin's upper edge: every 0.1 µs to 2 ms, then every 0.1% to two minutes. One more takes what is longer but

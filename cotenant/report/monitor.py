@@ -13,6 +13,7 @@ from cotenant.gpu.power import CardSensor
 from cotenant.report.events import EventLog
 from cotenant.report.histogram import percentiles
 from cotenant.report.statistics import Statistics
+from cotenant.tenants.coverage import TOTALS
 
 FORMAT = "cotenant-status"
 VERSION = 1
@@ -30,7 +31,6 @@ DROPS = {
 _BUCKETS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1, 1.5, 2, 4)  # in deadlines
 _SETTINGS = ("scenario", "mode", "cells", "slot_us", "deadline_us", "started")
 _COTENANT_KEYS = ("pid", "user", "program", "state", "seconds", "unit", "throughput")
-_COVERAGE_KEYS = ("in_kernel", "at_launch", "ungated", "gpu_time_s")
 
 Cotenants = Callable[[], list[dict[str, Any]]]
 
@@ -38,7 +38,7 @@ Cotenants = Callable[[], list[dict[str, Any]]]
 def _cotenant(given: dict[str, Any]) -> dict[str, Any]:
     """Kernels' names are left out, since they have no bound."""
     coverage = given.get("coverage")
-    shares = coverage and {key: coverage[key] for key in _COVERAGE_KEYS}
+    shares = coverage and {key: coverage[key] for key in TOTALS}
     return {key: given.get(key) for key in _COTENANT_KEYS} | {"coverage": shares}
 
 

@@ -8,9 +8,7 @@ import numpy as np
 
 from cotenant.controller.slots import DONE, IDLE, OVERLOADS, SKIPPED, Records
 from cotenant.report.causes import CAUSES, Causes, ends_us
-from cotenant.report.histogram import Histogram, percentiles
-
-__all__ = ["Statistics", "percentiles"]
+from cotenant.report.histogram import Histogram
 
 _RECENT_SLOTS = 2000
 _USUAL_SLOT_US = 500.0

@@ -10,7 +10,8 @@ from rich.text import Text
 
 from cotenant.controller.slots import Length
 from cotenant.report.cotenants import cotenant_rows
-from cotenant.report.statistics import Statistics, percentiles
+from cotenant.report.histogram import LABELS, percentiles
+from cotenant.report.statistics import Statistics
 
 OVERLOAD_CAUSES = {
     "load": "no tier is enough for this load and deadline, so the co-tenant is paused",
@@ -37,9 +38,8 @@ def grid(rows: Iterable[tuple[str, str]]) -> Table:
 
 
 def tail(figures: dict[str, float | None]) -> str:
-    labels = {"p50": "p50", "p99": "p99", "p999": "p99.9", "max": "max"}
     return "  ".join(
-        f"{labels[name]} {'skipped' if value is None else f'{value:,.0f}'}" for name, value in figures.items()
+        f"{LABELS[name]} {'skipped' if value is None else f'{value:,.0f}'}" for name, value in figures.items()
     )
 
 

@@ -3,14 +3,13 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
 
 import numpy as np
 
-from cotenant.controller.slots import DONE, RECORD_DTYPE, Countdown, Length, Records
+from cotenant.controller.slots import DONE, RECORD_DTYPE, Countdown, Length, OnSlots
 from cotenant.errors import InputError
 from inline.cpu_worker import CpuWorker
 from inline.fronthaul.interface import Interface
@@ -81,9 +80,7 @@ class Listener:
             found.append(f"no occasion came for {SILENCE_S:g} s, which ended the run")
         return found
 
-    def run_on_cpu(
-        self, length: Length, on_slots: Callable[[Records, Counter[str]], None], interrupt: threading.Event
-    ) -> None:
+    def run_on_cpu(self, length: Length, on_slots: OnSlots, interrupt: threading.Event) -> None:
         """Receive with no slot loop. The slots that had an occasion are recorded as done, with no times."""
         receiver, countdown, stop = self._intake.receiver, Countdown(length), threading.Event()
         worked: set[int] = set()

@@ -9,8 +9,8 @@ from rich.console import Console
 
 from cotenant import _native
 from cotenant.controller.slots import DONE, IDLE, RECORD_DTYPE, SKIPPED
-from cotenant.report.histogram import Histogram
-from cotenant.report.statistics import Statistics, percentiles
+from cotenant.report.histogram import Histogram, percentiles
+from cotenant.report.statistics import Statistics
 from cotenant.report.terminal import render_summary
 from tests.cotenant.report.slots import IDLE_SLOT, LOST_SLOT, SETTINGS, SKIPPED_SLOT, ran, records
 

@@ -31,5 +31,5 @@ def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "Record", summary["record"]
 
 
-def render(summary: dict[str, Any]) -> RenderableType:
+def render_service(summary: dict[str, Any]) -> RenderableType:
     return Group(grid(_rows(summary)), *(Text(f"Failed: {each}.", "bold red") for each in summary["failures"]))

@@ -1,0 +1,37 @@
+"""What follows a run's slots from outside the slot loop, whoever's loop it is: the governor and the steering."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from cotenant.controller.governor import Governor
+from cotenant.controller.slots import Records
+from cotenant.controller.steering import Steering
+from cotenant.gpu.power import PowerSensor
+
+
+class Regulator:
+    """``set_rest`` gets the share of every slot for which the co-tenant is to be held."""
+
+    def __init__(
+        self,
+        sensor: PowerSensor | None,
+        is_governed: bool,
+        set_rest: Callable[[float], None],
+        steering: Steering | None,
+    ) -> None:
+        self._governor = sensor and Governor(sensor, is_governed, time.monotonic())
+        self._set_rest, self._steering = set_rest, steering
+
+    def update(self, records: Records) -> None:
+        """Take the slots since the last call."""
+        if governor := self._governor:
+            governor.update(time.monotonic(), set(records["tier"].tolist()) - {0})
+            self._set_rest(governor.rest)
+        if self._steering:
+            self._steering.update(time.monotonic(), records, governor.rest if governor else 0)
+
+    def figures(self) -> dict[str, Any]:
+        """Return the summary's ``power`` and ``response``."""
+        governor, steering = self._governor, self._steering
+        return {"power": governor and governor.figures(), "response": steering and steering.figures()}
