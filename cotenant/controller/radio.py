@@ -130,7 +130,7 @@ class _Radio:
         total: Counter[str],
     ) -> None:
         sent_s, unrecorded, is_arriving = time.monotonic(), 0, isinstance(self._workload, Arriving)
-        regulator = Regulator(self._sensor, is_governed, lambda rest: self._lanes.set_rest(rest * slot_us), steering)
+        regulator = Regulator(self._sensor, is_governed, slot_us, self._lanes.set_rest, steering)
 
         def report(records: Records, tally: Counter[str], *, is_last: bool = False) -> bool:
             nonlocal sent_s, unrecorded

@@ -11,23 +11,24 @@ from cotenant.gpu.power import PowerSensor
 
 
 class Regulator:
-    """``set_rest`` gets the share of every slot for which the co-tenant is to be held."""
+    """``set_rest`` gets the µs for which the co-tenant is to be held before every slot."""
 
     def __init__(
         self,
         sensor: PowerSensor | None,
         is_governed: bool,
+        slot_us: float,
         set_rest: Callable[[float], None],
         steering: Steering | None,
     ) -> None:
         self._governor = sensor and Governor(sensor, is_governed, time.monotonic())
-        self._set_rest, self._steering = set_rest, steering
+        self._slot_us, self._set_rest, self._steering = slot_us, set_rest, steering
 
     def update(self, records: Records) -> None:
         """Take the slots since the last call."""
         if governor := self._governor:
             governor.update(time.monotonic(), set(records["tier"].tolist()) - {0})
-            self._set_rest(governor.rest)
+            self._set_rest(governor.rest * self._slot_us)
         if self._steering:
             self._steering.update(time.monotonic(), records, governor.rest if governor else 0)
 

@@ -233,9 +233,7 @@ class L1Host(_Outside):
                 partial(_native.total_work, claims),
                 time.monotonic(),
             )
-            regulator = Regulator(
-                self._sensor, is_governed, lambda rest: session.set_rest(rest * self.slot_us), steering
-            )
+            regulator = Regulator(self._sensor, is_governed, self.slot_us, session.set_rest, steering)
             while not (session.is_gone or is_over()):
                 entries = self._read(session, order)
                 records = np.ascontiguousarray(entries["record"])

@@ -10,12 +10,12 @@ from cotenant.controller.timetable import Timetable, TimetableFiles
 from cotenant.gpu.device import Gpu
 from cotenant.sizer.choice import Sizer
 from cotenant.sizer.model import Curve, Terms
-from cotenant.synthetic.workload import SyntheticOptions, SyntheticWorkload, spec
+from cotenant.synthetic.workload import SyntheticOptions, spec
 
 SLOT_US, TIERS = 10_000, [8, 16, 24]
 
 if __name__ == "__main__":
-    workload = SyntheticWorkload(**spec(SyntheticOptions(2, 1, 0.001, 0, 2, 8, 1, 10, 10, 100), 0).arguments)
+    workload = spec(SyntheticOptions(2, 1, 0.001, 0, 2, 8, 1, 10, 10, 100), 0).build()
     table = Curve([Terms.of_beaver(0, 3900, 0)], [0], [1]).table(TIERS)  # two cells take 487.5 µs on 16 SMs
     sizer = Sizer(table, table, table, TIERS, [False], 24, SLOT_US, 500, follows_drift=False, rise_drift=0.1)
     planned = []
