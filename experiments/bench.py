@@ -7,7 +7,9 @@ from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
-from cotenant.cli import setup
+from cotenant.cli.card import prepare_for, require_gpu
+from cotenant.cli.console import interruptible
+from cotenant.cli.job import Job
 from cotenant.controller.policy import Policy
 from cotenant.controller.run import Baseline, run_timed
 from cotenant.controller.slots import DONE, Length, Records
@@ -55,9 +57,9 @@ class Bench:
 
     def in_mode(self, mode: Mode) -> "Bench":
         """Prepare the radio for a mode. That is needed before and after those with flags."""
-        return replace(self, model=setup.prepare_for(self.supervisor, mode, self.deadline_us))
+        return replace(self, model=prepare_for(self.supervisor, mode, self.deadline_us))
 
-    def switch_to(self, job: setup.Job) -> "Bench":
+    def switch_to(self, job: Job) -> "Bench":
         """Give the same host another radio."""
         self.supervisor.prepare(job.workload)
         return replace(self, deadline_us=job.scenario.deadline_us).in_mode(Mode.FULL)
@@ -80,12 +82,12 @@ class Bench:
 
 
 @contextmanager
-def open_bench(job: setup.Job, work_slots: int, sm_step: int = TIER_STEP) -> Iterator[Bench]:
+def open_bench(job: Job, work_slots: int, sm_step: int = TIER_STEP) -> Iterator[Bench]:
     """Any step is sized by the usual one's model, as the host's jitter in another calibration would outweigh it."""
-    gpu, deadline_us = setup.require_gpu("this experiment"), job.scenario.deadline_us
-    with setup.interruptible() as interrupt:
+    gpu, deadline_us = require_gpu("this experiment"), job.scenario.deadline_us
+    with interruptible() as interrupt:
         with Supervisor(gpu, job.workload, interrupt) as supervisor:
-            model = setup.prepare_for(supervisor, Mode.FULL, deadline_us)
+            model = prepare_for(supervisor, Mode.FULL, deadline_us)
             bench = Bench(supervisor, model, deadline_us, Length(work_slots=work_slots))
             if sm_step == TIER_STEP:
                 yield bench

@@ -14,7 +14,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from cotenant.cli import setup
+from cotenant.cli.card import choose_gpu
 from cotenant.cli.options import Backend
 from cotenant.gpu.device import Gpu
 from experiments.parts import entry_point, parser_of
@@ -115,7 +115,7 @@ def main() -> None:
     parser.add_argument("--trials", type=int, default=1_000, help="for each SNR")
     parser.add_argument("--empty", type=int, default=10_000, help="occasions for each kind of false alarm")
     arguments = parser.parse_args()
-    gpu = setup.choose_gpu(Backend.AUTO)
+    gpu = choose_gpu(Backend.AUTO)
     results: Figures = {"trials": arguments.trials, "cases": {}}
     for name, (config, snrs_db) in CASES.items():
         bench = Bench(config, bool(gpu))

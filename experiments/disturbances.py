@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from cotenant.cli.setup import read_job, require_gpu
+from cotenant.cli.card import require_gpu
+from cotenant.cli.job import read_job
 from cotenant.controller.child import Child
 from cotenant.controller.policy import Policy
 from cotenant.modes import Mode

@@ -16,7 +16,7 @@ from functools import partial
 from itertools import count, cycle, pairwise
 from pathlib import Path
 
-from cotenant.cli.setup import require_gpu
+from cotenant.cli.card import require_gpu
 from cotenant.controller.cores import keep_to, split_cores
 from cotenant.controller.door import ask_status
 from cotenant.errors import CotenantError, UnavailableError

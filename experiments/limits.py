@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import count, takewhile
 
-from cotenant.cli.setup import Job, read_job
+from cotenant.cli.job import Job, read_job
 from cotenant.controller.run import measure_baseline
 from cotenant.modes import Program
 from cotenant.page.results import POINT_SLOTS

@@ -13,7 +13,8 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
-from cotenant.cli.setup import interruptible, read_job
+from cotenant.cli.console import interruptible
+from cotenant.cli.job import read_job
 from cotenant.controller.door import Admission, Door
 from cotenant.controller.policy import Policy
 from cotenant.errors import CotenantError

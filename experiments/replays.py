@@ -8,7 +8,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from cotenant.cli.setup import Span, read_job
+from cotenant.cli.arguments import Span
+from cotenant.cli.job import read_job
 from cotenant.controller.policy import Policy
 from cotenant.controller.run import measure_baseline
 from cotenant.modes import Mode, Program

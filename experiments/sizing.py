@@ -10,7 +10,7 @@ import numpy as np
 from calibration.forecast import find_profile, forecast
 from calibration.profile import Profile
 from calibration.unswept import left_out_errors
-from cotenant.cli import setup
+from cotenant.cli.job import read_job
 from cotenant.controller.policy import Policy, Terms
 from cotenant.controller.run import Baseline, measure_baseline
 from cotenant.controller.slots import Records
@@ -48,7 +48,7 @@ def choice(bench: Bench) -> Runs:
     """
     supervisor = bench.supervisor
     for scenario, cells in (("typical", 20), ("diverse", 20), ("diverse", 50)):
-        workload = setup.read_job(scenario, cells=cells).workload.build()
+        workload = read_job(scenario, cells=cells).workload.build()
         profile = find_profile(supervisor.gpu.name, workload.kinds, build_id(workload.sources))
         slots = [each.counts for each in islice(workload.slots(), 4000) if each.has_work()]
         counts = list(chain.from_iterable(islice(cycle(slots), _CHOICES)))
@@ -72,7 +72,7 @@ def choice(bench: Bench) -> Runs:
 def plans(bench: Bench) -> Runs:
     """What ``plan`` predicts, beside a run with the engine."""
     for scenario in ("memory", "bursty", "typical", "massive"):
-        bench = bench.switch_to(job := setup.read_job(scenario))
+        bench = bench.switch_to(job := read_job(scenario))
         policy = Policy(Mode.FULL, bench.deadline_us)
         profile = Profile.find(bench.supervisor.gpu, bench.supervisor.build)
         predicted = forecast(policy, profile, job.workload.build(), job.num_cells, bench.length)
@@ -102,7 +102,7 @@ def online(bench: Bench) -> Runs:
 
 
 def _on_memory(part: Callable[[Bench], Runs], work_slots: int) -> Runs:
-    with open_bench(setup.read_job("memory"), work_slots) as bench:
+    with open_bench(read_job("memory"), work_slots) as bench:
         yield from part(bench)
 
 
@@ -110,7 +110,7 @@ def steps(work_slots: int) -> Runs:
     """``memory`` beside two co-tenants, with tiers in steps of 8 SMs and of 2."""
     baselines: list[Baseline] = []
     for step in reversed(STEPS):
-        with open_bench(setup.read_job("memory"), work_slots, step) as bench:
+        with open_bench(read_job("memory"), work_slots, step) as bench:
             baselines = baselines or [
                 measure_baseline(bench.supervisor, each) for each in (Program.FMA, Program.ENGINE)
             ]

@@ -11,7 +11,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from cotenant.cli.setup import read_job
+from cotenant.cli.job import read_job
 from cotenant.controller.policy import Policy, Terms
 from cotenant.errors import CotenantError
 from cotenant.modes import Mode

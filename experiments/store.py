@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from calibration.stored import open_stored
-from cotenant.cli.setup import require_gpu
+from cotenant.cli.card import require_gpu
 from cotenant.errors import InputError
 from cotenant.gpu.driver import GpuInfo
 from cotenant.page.machine import describe_machine

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
-from cotenant.cli.setup import read_job
+from cotenant.cli.job import read_job
 from cotenant.controller.run import Baseline, measure_baseline
 from cotenant.modes import Mode, Program
 from cotenant.page.results import POINT_SLOTS

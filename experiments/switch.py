@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from cotenant.cli.setup import read_job
+from cotenant.cli.job import read_job
 from cotenant.controller.supervisor import Point
 from cotenant.report.histogram import percentiles
 from experiments.bench import Kept, open_bench

@@ -10,7 +10,8 @@ from pathlib import Path
 from calibration.options import read_options
 from calibration.plot import plot
 from calibration.validate import score
-from cotenant.cli import calibrating, setup
+from cotenant.cli import calibrating
+from cotenant.cli.job import read_job
 from cotenant.gc.pairs import TIER_STEP
 from experiments.parts import entry_point, parse, parser_of
 from experiments.store import Runs, measure_parts
@@ -19,7 +20,7 @@ PARTS = ("massive", "diverse")
 
 
 def validated(scenario: str, sweep: Path | None, out: Path) -> Runs:
-    result = calibrating.on_gpu(setup.read_job(scenario), *read_options(sweep), 0, TIER_STEP, None)
+    result = calibrating.on_gpu(read_job(scenario), *read_options(sweep), 0, TIER_STEP, None)
     profile, validation = result.profile, result.validation
     assert validation
     fit = profile.kinds[result.keys[0]].curves[validation.condition]

@@ -1,1 +1,1 @@
-"""The public Python interface, which `cotenant` exports. Like the commands, it is built on `cli/setup.py`."""
+"""The Python interface that `cotenant` exports. Like the commands, it is built on `cli/job.py` and `card.py`."""

@@ -11,7 +11,8 @@ from typing import Any, Self
 from cotenant.api import adapter
 from cotenant.api.results import Percentiles, Results
 from cotenant.api.workload import Workload
-from cotenant.cli import setup
+from cotenant.cli.card import prepare_for, require_gpu
+from cotenant.cli.job import read_job
 from cotenant.controller.door import Door
 from cotenant.controller.policy import Policy
 from cotenant.controller.run import Baseline, measure_baseline, run_command, run_timed
@@ -79,7 +80,7 @@ class Host:
         if isinstance(scenario.workload, str | os.PathLike):
             if scenario.arguments:
                 raise InputError(f"{scenario.workload}: only a Workload of your own takes arguments")
-            job = setup.read_job(os.fspath(scenario.workload), deadline_us=scenario.deadline_us)
+            job = read_job(os.fspath(scenario.workload), deadline_us=scenario.deadline_us)
             workload, read = job.workload, job.scenario
             self._deadline_us, self._options = read.deadline_us, {read.cotenant: read.cotenant_options}
             self._terms = {"lookahead_slots": read.lookahead_slots, "always_hold": read.always_hold}
@@ -88,8 +89,8 @@ class Host:
         self._name = getattr(scenario.workload, "__name__", str(scenario.workload))
         self._baselines: dict[str, Baseline] = {}
         with ExitStack() as stack:
-            self._supervisor = stack.enter_context(Supervisor(setup.require_gpu("a host"), workload))
-            self._model = setup.prepare_for(self._supervisor, Mode.FULL, self._deadline_us)
+            self._supervisor = stack.enter_context(Supervisor(require_gpu("a host"), workload))
+            self._model = prepare_for(self._supervisor, Mode.FULL, self._deadline_us)
             self._owned: ExitStack | None = stack.pop_all()
 
     def __enter__(self) -> Self:

@@ -33,7 +33,10 @@ def calibrate(
 ) -> None:
     """Fit this card's profile for a scenario's kinds of work."""
     from calibration.options import read_options
-    from cotenant.cli import calibrating, setup
+    from cotenant.cli import calibrating
+    from cotenant.cli.arguments import require_step
+    from cotenant.cli.job import read_job
+    from cotenant.gpu.driver import select_device
 
     given = (scenario, cells, deadline_us, seed, sweep, validate, sm_step, device, cpu)
     if refit and given != ("typical", None, None, 0, None, False, 8, None, None):
@@ -42,8 +45,8 @@ def calibrate(
         result = calibrating.from_samples(refit)
     else:
         swept, validated = read_options(sweep)
-        job = setup.read_job(scenario, (), cells, deadline_us, seed)
-        setup.require_step(sm_step)
-        setup.select_device(device)
+        job = read_job(scenario, (), cells, deadline_us, seed)
+        require_step(sm_step)
+        select_device(device)
         result = calibrating.on_gpu(job, swept, validated if validate else None, seed, sm_step, cpu)
     raise typer.Exit(0 if calibrating.report(result, as_json=as_json) else 1)

@@ -14,7 +14,9 @@ from calibration.options import CONDITIONS, SweepOptions, ValidationOptions
 from calibration.profile import KindFit, Profile
 from calibration.samples import Samples, Validation
 from calibration.validate import Score, score, validate
-from cotenant.cli import setup
+from cotenant.cli.card import calibrated_profile, require_gpu
+from cotenant.cli.console import console, interruptible, progress_bar
+from cotenant.cli.job import Job
 from cotenant.controller.supervisor import Supervisor
 from cotenant.errors import InputError, Interrupted
 from cotenant.report.terminal import grid
@@ -32,18 +34,18 @@ class Result:
 
 
 def on_gpu(
-    job: setup.Job, swept: SweepOptions, validated: ValidationOptions | None, seed: int, sm_step: int, cpu: int | None
+    job: Job, swept: SweepOptions, validated: ValidationOptions | None, seed: int, sm_step: int, cpu: int | None
 ) -> Result:
-    start_s, gpu, deadline_us = time.monotonic(), setup.require_gpu("calibration"), job.scenario.deadline_us
+    start_s, gpu, deadline_us = time.monotonic(), require_gpu("calibration"), job.scenario.deadline_us
     with (
-        setup.interruptible() as interrupt,
+        interruptible() as interrupt,
         Supervisor(gpu, job.workload, interrupt, cpu=cpu, sm_step=sm_step) as supervisor,
     ):
-        profile = setup.calibrated_profile(supervisor, deadline_us, afresh=swept)
+        profile = calibrated_profile(supervisor, deadline_us, afresh=swept)
         seconds, validation = time.monotonic() - start_s, None
         if validated:
             try:
-                with setup.progress_bar("Validating") as progress:
+                with progress_bar("Validating") as progress:
                     validation = validate(supervisor, profile, deadline_us, validated, seed, progress)
             except Interrupted:
                 raise Interrupted(f"the validation was interrupted; the profile is saved in {profile.path}") from None
@@ -106,11 +108,11 @@ def report(result: Result, *, as_json: bool) -> bool:
         summary = {"gpu": profile.gpu, "seconds": seconds, "kinds": kinds, "validation": scored}
         print(json.dumps(summary | {"plot": None} | {name: str(path) for name, path in files.items()}))
     else:
-        console = setup.console()
-        console.print(_table([profile.kinds[key] for key in result.keys]), "")
+        out = console()
+        out.print(_table([profile.kinds[key] for key in result.keys]), "")
         if validation:
-            console.print(grid(_score_rows(scores[0], scores[1], validation)), "")
-        console.print(f"Calibrated {profile.gpu} in {seconds:g} s.")
+            out.print(grid(_score_rows(scores[0], scores[1], validation)), "")
+        out.print(f"Calibrated {profile.gpu} in {seconds:g} s.")
         for name, path in files.items():
-            console.print(f"{name.title()}: {path}", soft_wrap=True)
+            out.print(f"{name.title()}: {path}", soft_wrap=True)
     return not scores or scores[0].is_safe

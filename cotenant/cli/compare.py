@@ -69,21 +69,25 @@ def compare(
     """
     chosen = _read_modes(modes)
 
-    from cotenant.cli import comparing, setup
+    from cotenant.cli import comparing
+    from cotenant.cli.arguments import Span
+    from cotenant.cli.console import console
+    from cotenant.cli.job import read_job
     from cotenant.cli.request import HostOptions, Request
+    from cotenant.gpu.driver import select_device
     from cotenant.page.table import render_comparison
 
     command = guests.read_options(context.obj, load, None, throughput_pattern, None, None, is_quiet=as_json)
-    span, host = setup.Span(slots, work_slots, seconds), HostOptions(False, sm_step, cpu, [], None)
+    span, host = Span(slots, work_slots, seconds), HostOptions(False, sm_step, cpu, [], None)
     request = Request(Mode.FULL, Backend.GPU, cotenant, span, tier, out, None, 1, host, command)
-    job = setup.read_job(scenario, traffic or [], cells, deadline_us, seed)
-    setup.select_device(device)
+    job = read_job(scenario, traffic or [], cells, deadline_us, seed)
+    select_device(device)
     inputs = {"traffic": [str(path) for path in traffic or []], "seed": seed}
     comparison = comparing.execute(job, request, chosen, inputs)
     summary = comparison.summary()
     if as_json:
         print(json.dumps(summary))
     else:
-        setup.console().print(render_comparison(comparison.results()))
-        setup.console().print(f"Report: {summary['report']}", soft_wrap=True)
+        console().print(render_comparison(comparison.results()))
+        console().print(f"Report: {summary['report']}", soft_wrap=True)
     raise typer.Exit(1 if summary["failures"] else 0)

@@ -13,8 +13,10 @@ from contextlib import ExitStack, closing
 from dataclasses import asdict, replace
 from typing import Any
 
-from cotenant.cli import setup
+from cotenant.cli.card import require_gpu
 from cotenant.cli.comparison import Comparison
+from cotenant.cli.console import interruptible, tell
+from cotenant.cli.job import Job
 from cotenant.cli.recording import Recording
 from cotenant.cli.request import Request
 from cotenant.cli.running import Run
@@ -39,14 +41,14 @@ def _in_mode(request: Request, mode: Mode) -> Request:
     return replace(request, mode=mode, tier=request.tier if mode.is_partitioned else None, command=command)
 
 
-def _length(job: setup.Job, request: Request) -> Length:
+def _length(job: Job, request: Request) -> Length:
     """With none given, a command that is not driven runs until it exits."""
     length = request.span.length(job.slot_us, None)
     ends_by_itself = request.command and not request.command.load
     return Length(work_slots=HEADLINE_SLOTS) if length == Length() and not ends_by_itself else length
 
 
-def _settings(job: setup.Job, request: Request, inputs: dict[str, Any]) -> dict[str, Any]:
+def _settings(job: Job, request: Request, inputs: dict[str, Any]) -> dict[str, Any]:
     """All that must be the same in every part."""
     scenario, command = job.scenario, request.command
     workload = json.dumps([scenario.text, asdict(job.workload)], sort_keys=True)
@@ -98,7 +100,7 @@ class _Part:
             return outcome
         if stock is None:
             self.close()  # the stock program gets the whole card, with its memory
-            setup.tell("Running the command alone, for its baseline.")
+            tell("Running the command alone, for its baseline.")
             if command.load:
                 command = replace(command, load_seconds=shared["tokens"]["count"] / shared["tokens"]["per_s"])
             outcome = add_baseline(outcome, command, self._interrupt)
@@ -116,18 +118,16 @@ class _Part:
             supervisor.close()
 
 
-def _measure(
-    comparison: Comparison, job: setup.Job, request: Request, modes: list[Mode], inputs: dict[str, Any]
-) -> None:
-    gpu = setup.require_gpu("a comparison")
+def _measure(comparison: Comparison, job: Job, request: Request, modes: list[Mode], inputs: dict[str, Any]) -> None:
+    gpu = require_gpu("a comparison")
     comparison.require_machine(describe_machine(gpu))
     for note in job.notes:
-        setup.tell(note)
+        tell(note)
     if _length(job, request) == Length():
-        setup.tell("Each mode lasts until the command exits. A server needs --load, or a length.")
-    with setup.interruptible() as interrupt, closing(_Part(gpu, request.tier, interrupt)) as part:
+        tell("Each mode lasts until the command exits. A server needs --load, or a length.")
+    with interruptible() as interrupt, closing(_Part(gpu, request.tier, interrupt)) as part:
         for place, mode in enumerate(modes, 1):
-            setup.tell(f"Mode {mode} ({place} of {len(modes)}).")
+            tell(f"Mode {mode} ({place} of {len(modes)}).")
             own = replace(_in_mode(request, mode), out=comparison.record_folder(mode))
             try:
                 with closing(Recording(job, own, gpu, _length(job, own), inputs, interrupt)) as kept:
@@ -142,17 +142,17 @@ def _measure(
                 raise
 
 
-def execute(job: setup.Job, request: Request, modes: Set[Mode], inputs: dict[str, Any]) -> Comparison:
+def execute(job: Job, request: Request, modes: Set[Mode], inputs: dict[str, Any]) -> Comparison:
     """Measure those ``modes`` that ``request.out`` lacks, and write the reports. ``request`` is that of ``full``."""
     if not request.command and request.program(job.scenario) == Program.NONE:
         raise InputError("a comparison needs a co-tenant: give a command after --, or a --cotenant other than none")
     request.check_files(job.scenario)
     if request.out is None:
-        setup.require_gpu("a comparison")  # before `runs/` is made
+        require_gpu("a comparison")  # before `runs/` is made
     with ExitStack() as stack:
         comparison = stack.enter_context(closing(Comparison(request.out, _settings(job, request, inputs))))
         if done := [mode for mode in Mode if comparison.is_done(mode)]:
-            setup.tell(f"{comparison.folder} has {', '.join(done)} already.")
+            tell(f"{comparison.folder} has {', '.join(done)} already.")
         try:
             if missing := [mode for mode in _ORDER if mode in modes and mode not in done]:
                 _measure(comparison, job, request, missing, inputs)

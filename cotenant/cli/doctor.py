@@ -17,7 +17,8 @@ def doctor(
 ) -> None:
     """Check whether this machine can share its GPU, and say what to change."""
     with quiet_imports():
-        from cotenant.cli import examining, setup
+        from cotenant.cli import examining
+        from cotenant.cli.console import console
         from cotenant.doctor.finding import Verdict
         from cotenant.report.findings import render_findings
 
@@ -26,5 +27,5 @@ def doctor(
     if as_json:
         print(json.dumps({"ok": has_passed, "gpu": gpu and gpu.name, "checks": [asdict(each) for each in findings]}))
     else:
-        setup.console().print(render_findings(findings))
+        console().print(render_findings(findings))
     raise typer.Exit(0 if has_passed else 1)

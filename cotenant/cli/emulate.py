@@ -46,7 +46,9 @@ def emulate(
     from dataclasses import replace
     from itertools import takewhile
 
-    from cotenant.cli import setup
+    from cotenant.cli.arguments import MAX_SEED, Span, require_range
+    from cotenant.cli.console import interruptible, tell
+    from cotenant.cli.job import read_cells, read_loads
     from cotenant.storage import open_output
     from inline.fronthaul.capture import pcap_writer
     from inline.fronthaul.interface import Interface
@@ -55,23 +57,23 @@ def emulate(
 
     if (out is None) == (interface is None):
         raise InputError("give either -o FILE or --interface IF")
-    span = setup.Span(slots, work_slots, seconds)
+    span = Span(slots, work_slots, seconds)
     for option, share in (("--loss", loss), ("--duplicate", duplicate), ("--reorder", reorder)):
-        setup.require_range(option, share, 0, 1)
-    setup.require_range("--delay-us", delay_us, 0, _MAX_DELAY_US)
-    setup.require_range("--first-frame", first_frame, 0, 255)
-    setup.require_range("--mtu", mtu, MTU_RANGE[0], MTU_RANGE[-1])
-    setup.require_range("--seed", seed, 0, setup.MAX_SEED)
-    network = setup.read_cells(scenario, cells)
-    loads, notes = setup.read_loads(network, traffic or [])
+        require_range(option, share, 0, 1)
+    require_range("--delay-us", delay_us, 0, _MAX_DELAY_US)
+    require_range("--first-frame", first_frame, 0, 255)
+    require_range("--mtu", mtu, MTU_RANGE[0], MTU_RANGE[-1])
+    require_range("--seed", seed, 0, MAX_SEED)
+    network = read_cells(scenario, cells)
+    loads, notes = read_loads(network, traffic or [])
     length = span.length(network.cells[0].slot_us, _FILE_SECONDS if out else _INTERFACE_SECONDS)
 
     with ExitStack() as stack:
         link = None if interface is None else stack.enter_context(closing(Interface(interface)))
         stream = out and stack.enter_context(open_output(out, [Path(scenario), *(traffic or [])]))
-        interrupt = stack.enter_context(setup.interruptible())
+        interrupt = stack.enter_context(interruptible())
         for note in network.notes + notes:
-            setup.tell(note)
+            tell(note)
         most = max(link.mtu, MTU_RANGE[0]) if link else MTU_RANGE[-1]
         fitted = [replace(each, link=replace(each.link, mtu=min(mtu or each.link.mtu, most))) for each in network.cells]
         impairments = Impairments(loss, duplicate, reorder, delay_us)
@@ -96,4 +98,4 @@ def emulate(
     done, where = ("Wrote", f"to {out}") if out else ("Sent", f"on {interface}")
     content = "{preambles:,} preambles in {occasions:,} PRACH occasions, and {soundings:,} soundings".format_map(tally)
     late = "" if late_us is None else f" The latest left {late_us:,.0f} µs after its time."
-    setup.tell(f"{done} {tally['packets']:,} packets of {tally['slots']:,} slots {where}: {content}.{late}")
+    tell(f"{done} {tally['packets']:,} packets of {tally['slots']:,} slots {where}: {content}.{late}")

@@ -6,7 +6,8 @@ from collections.abc import Generator, Iterator
 from contextlib import closing
 
 from calibration.profile import Profile
-from cotenant.cli import setup
+from cotenant.cli.console import interruptible
+from cotenant.cli.job import Job, read_job
 from cotenant.controller import address
 from cotenant.controller.cores import split_cores
 from cotenant.controller.mps import CONTROL
@@ -15,7 +16,7 @@ from cotenant.doctor import card, host
 from cotenant.doctor.finding import Finding, Verdict, skipped
 from cotenant.errors import CotenantError, InputError, Interrupted, UnavailableError
 from cotenant.gpu.compiler import build_id
-from cotenant.gpu.driver import CudaError, GpuInfo, find_gpu
+from cotenant.gpu.driver import CudaError, GpuInfo, find_gpu, select_device
 from inline.workload import as_configured
 
 _SHARING = ("mps", *card.CHECKS)
@@ -55,7 +56,7 @@ def _sharing(gpu: GpuInfo) -> Iterator[Finding]:
             yield from card.check_card(mps, station.cores)
 
 
-def _profile(gpu: GpuInfo, job: setup.Job, scenario: str, device: str | None) -> Finding:
+def _profile(gpu: GpuInfo, job: Job, scenario: str, device: str | None) -> Finding:
     if job.network and not job.network.uses_gpu:
         return Finding("profile", Verdict.SKIPPED, f"{job.scenario.name} leaves no channel on the GPU")
     workload = (as_configured(job.workload) if job.network else job.workload).build()
@@ -82,8 +83,8 @@ def _is_any_host_running() -> bool:
 def examine(scenario: str, device: str | None, cpu: int | None) -> tuple[GpuInfo | None, list[Finding]]:
     core, others = split_cores(cpu)
     os.sched_setaffinity(0, others)  # off the core that a running host would have
-    job = setup.read_job(scenario)
-    setup.select_device(device)
+    job = read_job(scenario)
+    select_device(device)
     gpu, driver = _driver()
     findings = [driver]
 
@@ -98,7 +99,7 @@ def examine(scenario: str, device: str | None, cpu: int | None) -> tuple[GpuInfo
         yield host.check_real_time()
         yield host.check_memory_lock()
 
-    with setup.interruptible() as interrupt, closing(checks()) as found:
+    with interruptible() as interrupt, closing(checks()) as found:
         for finding in found:
             findings.append(finding)
             if interrupt.is_set():

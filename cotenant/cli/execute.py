@@ -26,7 +26,7 @@ def execute(
 ) -> None:
     """Run a command as a co-tenant of the running host. Its output and exit status pass through."""
     with quiet_imports():
-        from cotenant.cli import setup
+        from cotenant.cli.console import console, interruptible
         from cotenant.controller.cores import keep_to
         from cotenant.controller.door import Visit
         from cotenant.report.cotenants import cotenant_rows
@@ -38,7 +38,7 @@ def execute(
         command, load, load_seconds, throughput_pattern, counts, write_counts, is_quiet=as_json
     )
     assert options
-    with setup.interruptible() as interrupt, closing(Visit(shlex.join(command), device)) as visit:
+    with interruptible() as interrupt, closing(Visit(shlex.join(command), device)) as visit:
         keep_to(os.sched_getaffinity(0) & set(visit.admission.cores) or os.sched_getaffinity(0))
         with closing(Keeper(partial(Guest, options, visit.admission), visit)) as keeper:
             keeper.run(interrupt)
@@ -48,6 +48,6 @@ def execute(
     if as_json:
         print(json.dumps({"cotenant": figures, "failures": failures}))
     else:
-        setup.console(stderr=True).print(grid([*cotenant_rows(figures), *(("Failed", each) for each in failures)]))
+        console(stderr=True).print(grid([*cotenant_rows(figures), *(("Failed", each) for each in failures)]))
     status = 0 if figures["stopped"] and not interrupt.is_set() else figures["exit_status"]
     raise typer.Exit(status or int(bool(failures)))

@@ -19,10 +19,11 @@ def guard(
     as_json: JsonOption = False,
 ) -> None:
     """Write gated PTX, a cubin and a fatbin for each of a file's modules."""
-    from cotenant.cli import guarding, setup
+    from cotenant.cli import guarding
+    from cotenant.cli.console import console
 
     report = guarding.write(file, out, arch, gate, counts)
     if as_json:
         print(json.dumps(report))
     else:
-        setup.console().print(guarding.render(report, with_kernels=False))
+        console().print(guarding.render(report, with_kernels=False))

@@ -11,7 +11,7 @@ from rich.console import Group, RenderableType
 from rich.progress import Progress
 from rich.text import Text
 
-from cotenant.cli import setup
+from cotenant.cli.console import console, tell
 from cotenant.errors import InputError, UnavailableError
 from cotenant.gpu.driver import find_gpu
 from cotenant.gpu.ptxas import ARCHS, Ptxas
@@ -40,7 +40,7 @@ def _arch(option: str | None) -> int:
     try:
         return find_gpu().arch
     except UnavailableError:
-        setup.tell(f"There is no GPU to ask, so this is for sm_{_DEFAULT_ARCH}; --arch names another.")
+        tell(f"There is no GPU to ask, so this is for sm_{_DEFAULT_ARCH}; --arch names another.")
         return _DEFAULT_ARCH
 
 
@@ -56,8 +56,8 @@ def _describe(kernel: Kernel) -> dict[str, Any]:
 def examine(path: Path, option: str | None, gating: Gating = BY_LOOPS) -> tuple[Survey, dict[str, Any]]:
     """Return what can be gated in a file, and its report."""
     with map_binary(path) as binary:
-        arch, console = _arch(option), setup.console(stderr=True)
-        with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        arch, terminal = _arch(option), console(stderr=True)
+        with Progress(console=terminal, transient=True, disable=not terminal.is_terminal) as bar:
             task = bar.add_task("Assembling", total=len(binary.modules))
             found = survey(binary, arch, Ptxas(), lambda: bar.advance(task), gating)
         images = Counter(f"{each.kind} {each.target}" for images in binary.modules for each in images)
@@ -86,7 +86,7 @@ def write(path: Path, folder: Path, option: str | None, gate: Gate, counts: Path
         raise InputError(f"{folder}: this is a file; the output needs a folder")
     found, report = examine(path, option, Gating(gate, read_counts(counts) if counts else {}))
     if counts and not any(module.is_counted for module in found.modules):
-        setup.tell(f"{counts} has no counts for the PTX of {path}, so its gates follow the loops.")
+        tell(f"{counts} has no counts for the PTX of {path}, so its gates follow the loops.")
     stem, is_alone = path.stem, [module.number for module in found.modules] == [0]
     files = dict(
         each for module in found.modules for each in _files(module, stem if is_alone else f"{stem}.{module.number}")

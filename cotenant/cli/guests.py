@@ -49,7 +49,7 @@ def read_options(
     *,
     is_quiet: bool,
 ) -> GuestOptions | None:
-    from cotenant.cli.setup import require_range
+    from cotenant.cli.arguments import require_range
     from cotenant.tenants.command import check_program, compile_pattern
     from cotenant.tenants.guest import GuestOptions
     from cotenant.tenants.load import check_url

@@ -24,7 +24,8 @@ def inspect(
     as_json: JsonOption = False,
 ) -> None:
     """Say what is in a config, a trace, a capture or a GPU binary."""
-    from cotenant.cli import inspecting, setup
+    from cotenant.cli import inspecting
+    from cotenant.cli.arguments import require_range
 
-    setup.require_range("--iq-width", iq_width, 1, 16)
+    require_range("--iq-width", iq_width, 1, 16)
     inspecting.show(file, iq_width, compression, arch, is_dynamic=dynamic_header, as_json=as_json)

@@ -8,7 +8,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from cotenant.cli import guarding, setup
+from cotenant.cli import guarding
+from cotenant.cli.console import console, tell
 from cotenant.errors import InputError
 from cotenant.hbm_guard.binary import HEAD_BYTES, is_gpu_binary
 from cotenant.report.terminal import grid
@@ -124,7 +125,7 @@ def _capture(path: Path, given: Setting | None, *, as_json: bool) -> None:
     warnings = [f"{path}: {count:,} packets {words}." for words, count in faults.items()]
     warnings += [capture.warning] if capture.warning else []
     for warning in warnings:
-        setup.tell(f"cotenant: warning: {warning}")
+        tell(f"cotenant: warning: {warning}")
     if as_json:
         print("], " + json.dumps({"packet_count": counts.total(), "counts": counts, "warnings": warnings})[1:])
         return
@@ -133,7 +134,7 @@ def _capture(path: Path, given: Setting | None, *, as_json: bool) -> None:
     rows += [(name, f"{count:,}") for name, count in shown]
     if rest := counts.total() - sum(count for _, count in shown):
         rows.append(("Other streams", f"{rest:,}"))
-    setup.console().print(grid(rows))
+    console().print(grid(rows))
 
 
 def _head(path: Path, size: int = HEAD_BYTES) -> bytes:
@@ -165,7 +166,7 @@ def show(
         if as_json:
             print(json.dumps(report))
         else:
-            setup.console().print(guarding.render(report, with_kernels=True), soft_wrap=True)
+            console().print(guarding.render(report, with_kernels=True), soft_wrap=True)
         return
     try:
         found = _config(scenarios.load(name)) if is_config else _trace(path)
@@ -178,4 +179,4 @@ def show(
     if as_json:
         print(json.dumps(found))
     else:
-        setup.console().print(grid(_rows(found)))
+        console().print(grid(_rows(found)))

@@ -38,17 +38,19 @@ def plan(
 ) -> None:
     """Predict tiers, tail latency and capacity from a card's profile. It needs no GPU."""
     from calibration.forecast import find_profile, forecast
-    from cotenant.cli import setup
+    from cotenant.cli.arguments import Span, require_step
+    from cotenant.cli.console import console
+    from cotenant.cli.job import read_job
     from cotenant.controller.policy import Policy
     from cotenant.gc.pairs import build_for_step
     from cotenant.gpu.compiler import build_id
     from cotenant.modes import Mode
     from cotenant.report.forecasts import render_forecast
 
-    span = setup.Span(slots, work_slots, seconds)
-    job = setup.read_job(scenario, traffic or [], cells, deadline_us, seed)
+    span = Span(slots, work_slots, seconds)
+    job = read_job(scenario, traffic or [], cells, deadline_us, seed)
     read, workload = job.scenario, job.workload.build()
-    setup.require_step(sm_step)
+    require_step(sm_step)
     build = build_for_step(build_id(workload.sources), sm_step)
     profile = find_profile(gpu, workload.kinds, build)
     policy = Policy(Mode.FULL, read.deadline_us, read.lookahead_slots, tier, read.always_hold)
@@ -63,5 +65,5 @@ def plan(
     if as_json:
         print(json.dumps(summary))
     else:
-        setup.console().print(render_forecast(summary))
+        console().print(render_forecast(summary))
     raise typer.Exit(1 if predicted.predicted_late or predicted.overloaded else 0)

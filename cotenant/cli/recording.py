@@ -10,7 +10,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from cotenant.cli import setup
+from cotenant.cli.console import tell
+from cotenant.cli.job import Job
 from cotenant.cli.options import Backend
 from cotenant.cli.request import Request
 from cotenant.controller.slots import Length, Records
@@ -68,7 +69,7 @@ class Recording:
 
     def __init__(
         self,
-        job: setup.Job,
+        job: Job,
         request: Request,
         gpu: GpuInfo | None,
         length: Length,
@@ -165,5 +166,5 @@ class Recording:
         thread.join(FLUSH_TIMEOUT_S)
         if isinstance(end := ends[0] if ends else "it took too long", Path):
             return end
-        setup.tell(f"{self.record.folder}: the record has no page ({end}).")
+        tell(f"{self.record.folder}: the record has no page ({end}).")
         return None

@@ -32,28 +32,30 @@ def replay(
     from contextlib import ExitStack, closing
     from itertools import chain, islice, takewhile
 
-    from cotenant.cli import setup
+    from cotenant.cli.card import choose_gpu
+    from cotenant.cli.console import console, interruptible, tell
+    from cotenant.cli.job import read_cells, require_depth
     from cotenant.report.terminal import render_replay
     from cotenant.storage import open_output
     from inline.fronthaul.capture import Capture
     from inline.receiver.replay import Replay
     from inline.receiver.soundings import read_schedule
 
-    setup.require_depth(ring_depth)
-    network, source = setup.read_cells(config, cells), Capture(capture)
+    require_depth(ring_depth)
+    network, source = read_cells(config, cells), Capture(capture)
     frames = iter(source)
     first = list(islice(frames, 1))  # so that a bad file is named before any work starts
     if schedule and schedule.is_file():
         deque(read_schedule(schedule, network), 0)
     network = network.all_on_gpu() if backend == Backend.GPU else network
     wants_gpu = network.uses_gpu or (schedule and any(cell.srs_on_gpu for cell in network.cells))
-    gpu = setup.choose_gpu(backend) if wants_gpu else None
+    gpu = choose_gpu(backend) if wants_gpu else None
 
     with ExitStack() as stack:
         stream = None if as_json else sys.stdout.buffer
         if out:
             stream = stack.enter_context(open_output(out, filter(None, [capture, Path(config), schedule])))
-        interrupt = stack.enter_context(setup.interruptible())
+        interrupt = stack.enter_context(interruptible())
         options = {"use_gpu": bool(gpu), "with_periodic_srs": not schedule, "takes_schedule": bool(schedule)}
         radio = stack.enter_context(closing(Replay(network, ring_depth, **options)))
         if schedule:
@@ -68,8 +70,8 @@ def replay(
     summary |= {"interrupted": interrupt.is_set(), "warnings": warnings}
 
     for warning in warnings:
-        setup.tell(f"cotenant: warning: {warning}")
+        tell(f"cotenant: warning: {warning}")
     if as_json:
         print(json.dumps(summary))
     else:
-        setup.console(stderr=not out).print(render_replay(summary))
+        console(stderr=not out).print(render_replay(summary))

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cotenant.cli import setup
+from cotenant.cli.arguments import Span, require_range, require_step
+from cotenant.cli.job import require_depth
 from cotenant.cli.options import Backend
 from cotenant.controller.cores import split_cores
 from cotenant.controller.policy import Policy
@@ -25,7 +26,7 @@ class HostOptions:
     metrics: str | None
 
     def __post_init__(self) -> None:
-        setup.require_step(self.sm_step)
+        require_step(self.sm_step)
         split_cores(self.cpu)
 
 
@@ -36,7 +37,7 @@ class Request:
     mode: Mode
     backend: Backend
     cotenant: Program | None
-    span: setup.Span
+    span: Span
     tier: int | None
     out: Path | None
     interface: str | None
@@ -46,9 +47,9 @@ class Request:
     wants_baseline: bool = False
 
     def __post_init__(self) -> None:
-        setup.require_depth(self.ring_depth)
-        setup.require_range("--tier", self.tier, 1, 1024)
-        if self.host.is_forever and self.span != setup.Span(None, None, None):
+        require_depth(self.ring_depth)
+        require_range("--tier", self.tier, 1, 1024)
+        if self.host.is_forever and self.span != Span(None, None, None):
             raise InputError("--forever cannot go with --slots, --work-slots or --seconds")
         if self.tier and not self.mode.is_partitioned:
             raise InputError(f"--tier cannot go with --mode {self.mode}, which has no partition")

@@ -76,25 +76,29 @@ def run(
 
     The co-tenant is the command after --, or else a built-in one.
     """
-    from cotenant.cli import running, setup
+    from cotenant.cli import running
+    from cotenant.cli.arguments import Span, read_users
+    from cotenant.cli.console import console
+    from cotenant.cli.job import read_job
     from cotenant.cli.request import HostOptions, Request
+    from cotenant.gpu.driver import select_device
     from cotenant.report.terminal import render_summary
 
     command = guests.read_options(
         context.obj, load, load_seconds, throughput_pattern, counts, write_counts, is_quiet=as_json
     )
-    span = setup.Span(slots, work_slots, seconds)
-    host = HostOptions(forever, sm_step, cpu, setup.read_users(allow_user), metrics)
+    span = Span(slots, work_slots, seconds)
+    host = HostOptions(forever, sm_step, cpu, read_users(allow_user), metrics)
     request = Request(mode, backend, cotenant, span, tier, out, interface, ring_depth, host, command, baseline)
     if interface is not None and traffic:
         raise InputError("--traffic cannot go with --interface, whose packets are the traffic")
-    job = setup.read_job(scenario, traffic or [], cells, deadline_us, seed)
-    setup.select_device(device)
+    job = read_job(scenario, traffic or [], cells, deadline_us, seed)
+    select_device(device)
     summary, page = running.execute(job, request, {"traffic": [str(path) for path in traffic or []], "seed": seed})
     if as_json:
         print(json.dumps(summary))
     else:
-        setup.console().print(render_summary(summary))
+        console().print(render_summary(summary))
         if page:
-            setup.console().print(f"Report: {page}", soft_wrap=True)
+            console().print(f"Report: {page}", soft_wrap=True)
     raise typer.Exit(1 if summary["failures"] else 0)

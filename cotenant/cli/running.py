@@ -8,7 +8,9 @@ from typing import Any
 
 from rich.live import Live
 
-from cotenant.cli import setup
+from cotenant.cli.card import choose_gpu, prepare_for, require_gpu
+from cotenant.cli.console import console, interruptible, tell
+from cotenant.cli.job import Job
 from cotenant.cli.options import Backend
 from cotenant.cli.recording import Recording
 from cotenant.cli.request import Request
@@ -39,11 +41,11 @@ class Run:
 
     def _listening(self) -> None:
         self._view.stage = "Waiting for packets..."
-        setup.tell(f"Listening on {self._request.interface}.")
+        tell(f"Listening on {self._request.interface}.")
 
     def _live(self, stage: str) -> Live:
         self._view.stage = stage
-        return Live(self._view, console=setup.console(stderr=True), transient=True, redirect_stdout=False)
+        return Live(self._view, console=console(stderr=True), transient=True, redirect_stdout=False)
 
     def on_cpu(self, interrupt: threading.Event) -> Outcome:
         kept, network, interface = self._kept, self._job.network, self._request.interface
@@ -64,7 +66,7 @@ class Run:
             model = self.prepare(supervisor)
             outcome = self._share(supervisor, model, self.measure_built_in(supervisor))
         if request.command and request.wants_baseline and not interrupt.is_set():
-            setup.tell("Running the command alone, for its baseline.")
+            tell("Running the command alone, for its baseline.")
             return add_baseline(outcome, request.command, interrupt)
         return outcome
 
@@ -82,7 +84,7 @@ class Run:
     def prepare(self, supervisor: Supervisor) -> LatencyModel:
         policy = self._kept.policy
         policy.check_tier(supervisor.tiers, supervisor.gpu.name)
-        return setup.prepare_for(supervisor, policy.mode, policy.deadline_us)
+        return prepare_for(supervisor, policy.mode, policy.deadline_us)
 
     def measure_built_in(self, supervisor: Supervisor) -> Baseline | None:
         """Return None if no built-in co-tenant is to run."""
@@ -125,35 +127,35 @@ class Run:
             )
 
 
-def _choose_gpu(job: setup.Job, request: Request) -> GpuInfo | None:
+def _choose_gpu(job: Job, request: Request) -> GpuInfo | None:
     name = job.scenario.name
     if job.network is None:
         if request.backend == Backend.CPU:
             raise InputError(f"{name}: a synthetic load only stresses a GPU, so it cannot take --backend cpu")
         if request.interface is not None:
             raise InputError(f"{name}: a synthetic load has no cells, so it cannot take --interface")
-        return setup.require_gpu(f"the synthetic load {name}")
+        return require_gpu(f"the synthetic load {name}")
     if request.interface is not None:  # what is wrong with either is told before the long preparation
         Interface(request.interface).close()
         Intake(job.network, request.ring_depth, has_gpu=False)
     if request.command:
-        return setup.require_gpu("a command as the co-tenant")
+        return require_gpu("a command as the co-tenant")
     if request.backend == Backend.AUTO and not job.network.uses_gpu:
-        setup.tell(f"Using the CPU, because prach_rx_to_gpu and srs_rx_to_gpu leave no channel of {name} on the GPU.")
+        tell(f"Using the CPU, because prach_rx_to_gpu and srs_rx_to_gpu leave no channel of {name} on the GPU.")
         return None
-    return setup.choose_gpu(request.backend)
+    return choose_gpu(request.backend)
 
 
-def execute(job: setup.Job, request: Request, inputs: dict[str, Any]) -> tuple[dict[str, Any], Path | None]:
+def execute(job: Job, request: Request, inputs: dict[str, Any]) -> tuple[dict[str, Any], Path | None]:
     """Make the run and its record, and return its summary and its page. ``inputs`` join the record's settings."""
     request.check_files(job.scenario)
     gpu = _choose_gpu(job, request)
     is_endless = request.interface is not None or request.command is not None or request.host.is_forever
     length = request.span.length(job.slot_us, None if is_endless else _GPU_SECONDS if gpu else _CPU_SECONDS)
-    with setup.interruptible() as interrupt:
+    with interruptible() as interrupt:
         with closing(Recording(job, request, gpu, length, inputs, interrupt)) as kept:
             for note in kept.notes:
-                setup.tell(note)
+                tell(note)
             run = Run(kept)
             summary = kept.finish(run.on_gpu(gpu, interrupt) if gpu else run.on_cpu(interrupt))
         return summary, kept.write_page(summary)

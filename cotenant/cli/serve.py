@@ -54,7 +54,10 @@ def serve(
         from cotenant.l1 import library
 
         return print(library.build_flags())
-    from cotenant.cli import serving, setup
+    from cotenant.cli import serving
+    from cotenant.cli.arguments import read_users
+    from cotenant.cli.console import console
+    from cotenant.gpu.driver import select_device
     from cotenant.report.serving import render_service
 
     request = serving.Request(
@@ -65,7 +68,7 @@ def serve(
         seconds=seconds,
         out=out,
         cpu=cpu,
-        users=setup.read_users(users),
+        users=read_users(users),
         metrics=metrics,
     )
     served = serving.read_served(
@@ -74,10 +77,10 @@ def serve(
         serving.GnbOptions(reserve_sms, phase_us),
         serving.L1Options(calibrate, repeats, slot_us, tier, once),
     )
-    setup.select_device(device)
+    select_device(device)
     summary = serving.execute(request, served)
     if as_json:
         print(json.dumps(summary))
     else:
-        setup.console().print(render_service(summary))
+        console().print(render_service(summary))
     raise typer.Exit(1 if summary["failures"] else 0)

@@ -15,7 +15,9 @@ from typing import Any
 from calibration import recorded
 from calibration.profile import Profile
 from cotenant import document
-from cotenant.cli import setup
+from cotenant.cli.arguments import require_range
+from cotenant.cli.card import require_gpu
+from cotenant.cli.console import interruptible, tell
 from cotenant.cli.recording import count_slots, now
 from cotenant.controller.cores import split_cores
 from cotenant.controller.door import Admission, Door
@@ -60,8 +62,8 @@ class Request:
     metrics: str | None
 
     def __post_init__(self) -> None:
-        setup.require_range("--deadline-us", self.deadline_us, *scenarios.DEADLINE_RANGE_US)
-        setup.require_range("--seconds", self.seconds, 0.001, 10**8)
+        require_range("--deadline-us", self.deadline_us, *scenarios.DEADLINE_RANGE_US)
+        require_range("--seconds", self.seconds, 0.001, 10**8)
         split_cores(self.cpu)
         if self.command and self.program != Program.NONE:
             raise InputError("--cotenant cannot go with a command, which is the co-tenant")
@@ -109,8 +111,8 @@ def _refuse(options: L1Options | GnbOptions, cause: str) -> None:
 def read_served(request: Request, config: Path | None, gnb: GnbOptions, l1: L1Options) -> Gnb | L1Options:
     if config is None:
         _refuse(gnb, "needs --config")
-        setup.require_range("--repeats", l1.repeats, 4, 10_000)
-        setup.require_range("--slot-us", l1.slot_us, *SLOT_RANGE_US)
+        require_range("--repeats", l1.repeats, 4, 10_000)
+        require_range("--slot-us", l1.slot_us, *SLOT_RANGE_US)
         if l1.repeats and not l1.calibrate:
             raise InputError("--repeats needs --calibrate")
         if not request.mode.is_partitioned and (l1.tier is not None or l1.calibrate):
@@ -119,7 +121,7 @@ def read_served(request: Request, config: Path | None, gnb: GnbOptions, l1: L1Op
     _refuse(l1, "is for an L1 that calls cotenant.h, and cannot go with --config")
     if gnb.reserve_sms is None or not request.mode.is_partitioned:
         raise InputError("--config needs --reserve-sms, and --mode full or partition")
-    setup.require_range("--phase-us", gnb.phase_us, -20_000, 20_000)
+    require_range("--phase-us", gnb.phase_us, -20_000, 20_000)
     scenario = scenarios.parse(document.read_text(config), str(config))
     if scenario.kind != "gnb":
         raise InputError(f"{config}: --config takes a gNB config, which has a `cell_cfg`")
@@ -152,7 +154,7 @@ class _Service:
     def baseline(self, host: Supervisor) -> Baseline | None:
         if self.request.program == Program.NONE:
             return None
-        setup.tell(f"Measuring the {self.request.program} alone.")
+        tell(f"Measuring the {self.request.program} alone.")
         return measure_baseline(host, self.request.program)
 
     @contextmanager
@@ -175,7 +177,7 @@ class _Service:
             baseline = self.baseline(host)
             host.start()
             words = shlex.join(f"{name}={value}" for name, value in host.environment.items())
-            setup.tell(f"Start the gNB as this user, with {words}")
+            tell(f"Start the gNB as this user, with {words}")
             outcome = self.share(host, UNKNOWN, baseline, None)
         held = {"holds": host.published, "held_share": round(gnb.pattern.held_share, 4)}
         return outcome, {"l1": None, "gnb": {"reserved_sms": gnb.tier, **held}}
@@ -190,11 +192,11 @@ class _Service:
                 yield
                 meter.finish()
 
-        setup.tell(f"Calibrating `{declaration.name}` from its slots.")
+        tell(f"Calibrating `{declaration.name}` from its slots.")
         record = partial(host.record, options.repeats or _REPEATS)
         slots = recorded.sweep(record, flooded, host.tiers, declaration.slot_us, deadline_us)
         recorded.fit(profile, declaration.kinds, slots, deadline_us)
-        setup.tell(f"Profile: {profile.path}")
+        tell(f"Profile: {profile.path}")
 
     def _model(self, host: L1Host, options: L1Options, failures: list[str]) -> LatencyModel:
         """Whatever goes wrong, the L1 is served."""
@@ -231,7 +233,7 @@ class _Service:
                 host, host.admission(self.policy, UNKNOWN), "its L1 has yet to connect, or to be calibrated"
             ):
                 spare = "" if host.core is None else f" Core {host.core} is left free for its slot loop."
-                setup.tell(f"Waiting for an L1.{spare}")
+                tell(f"Waiting for an L1.{spare}")
                 model = self._model(host, options, failures)
             is_safe = model is not UNKNOWN or not self.policy.mode.is_partitioned
             outcome = self.share(host, model, baseline, None if is_safe else "its L1 has no profile")
@@ -242,7 +244,7 @@ class _Service:
 
 def execute(request: Request, served: Gnb | L1Options) -> dict[str, Any]:
     """Serve until a signal or a limit ends it, and return the summary."""
-    gpu, gnb = setup.require_gpu("serve"), served if isinstance(served, Gnb) else None
+    gpu, gnb = require_gpu("serve"), served if isinstance(served, Gnb) else None
     tiers = wanted_tiers(gpu.num_sms, TIER_STEP)
     if served.tier is not None and served.tier not in tiers:
         option = "--reserve-sms" if gnb else "--tier"
@@ -259,7 +261,7 @@ def execute(request: Request, served: Gnb | L1Options) -> dict[str, Any]:
     statistics, notes = Statistics(policy.deadline_us, slot_us), list[str]()
     head = {key: settings[key] for key in ("scenario", "mode", "deadline_us")} | {"backend": "gpu", "gpu": gpu.name}
     with ExitStack() as stack:
-        interrupt = stack.enter_context(setup.interruptible())
+        interrupt = stack.enter_context(interruptible())
         record = stack.enter_context(closing(RunRecord(request.out, settings, is_timed=True)))
         monitor = stack.enter_context(closing(Monitor(gpu, settings, statistics, record.folder, request.metrics)))
         record.checkpoint(lambda: head | statistics.figures())

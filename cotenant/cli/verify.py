@@ -18,12 +18,13 @@ def verify(
     as_json: JsonOption = False,
 ) -> None:
     """Check BFP, PRACH and SRS against reference vectors."""
-    from cotenant.cli import setup
+    from cotenant.cli.card import choose_gpu
+    from cotenant.cli.console import tell
     from cotenant.gpu.device import Gpu
     from inline.verify import suite, vectors
 
     cases = vectors.read_cases(folder)
-    info = setup.choose_gpu(backend)
+    info = choose_gpu(backend)
     with Gpu() if info else nullcontext() as gpu:
         outcomes = suite.verify(cases, gpu)
     failures = {outcome.case.id: outcome.problems for outcome in outcomes if outcome.problems}
@@ -45,5 +46,5 @@ def verify(
             print(f"{family:10} {f'{sum(own)} of {len(own)} passed' if own else 'no cases'}")
         print(f"{passed} of {len(cases)} cases passed on {info.name if info else 'the CPU'}.")
     if not cases:
-        setup.tell(f"cotenant: {folder}: no case was found; expected {', '.join(vectors.FAMILIES)} as .json with .npz")
+        tell(f"cotenant: {folder}: no case was found; expected {', '.join(vectors.FAMILIES)} as .json with .npz")
     raise typer.Exit(1 if failures or not cases else 0)

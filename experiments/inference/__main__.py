@@ -8,7 +8,7 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from cotenant.cli.setup import read_job
+from cotenant.cli.job import read_job
 from cotenant.controller.door import Admission, Door
 from cotenant.controller.policy import Policy
 from cotenant.errors import CotenantError

@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from cotenant.cli import setup
+from cotenant.cli.card import require_gpu
 from cotenant.gpu.device import Gpu
 from cotenant.gpu.driver import call, cu
 from experiments.kernels import cases
@@ -137,7 +137,7 @@ def main() -> None:
     os.environ["CUDA_DEVICE_MAX_CONNECTIONS"] = "32"
     with ProcessPoolExecutor() as processes:
         futures = {name: processes.submit(CASES[name]) for name in parts}
-        info = setup.require_gpu("this experiment")
+        info = require_gpu("this experiment")
         context = Gpu()  # keeps the context from one case to the next
         prepared = {name: future.result() for name, future in futures.items()}
     with ThreadPoolExecutor() as threads:

@@ -3,7 +3,7 @@
 from functools import partial
 from pathlib import Path
 
-from cotenant.cli.setup import read_job
+from cotenant.cli.job import read_job
 from cotenant.controller.run import measure_baseline
 from cotenant.modes import Mode, Program
 from cotenant.page.results import POINT_SLOTS

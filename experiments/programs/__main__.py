@@ -14,7 +14,8 @@ from functools import partial
 from pathlib import Path
 from statistics import harmonic_mean
 
-from cotenant.cli.setup import read_job, require_gpu
+from cotenant.cli.card import require_gpu
+from cotenant.cli.job import read_job
 from cotenant.controller.door import Door
 from cotenant.controller.policy import Policy
 from cotenant.modes import Mode

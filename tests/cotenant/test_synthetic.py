@@ -3,7 +3,7 @@ from itertools import groupby, islice
 import numpy as np
 import pytest
 
-from cotenant.cli.setup import read_job
+from cotenant.cli.job import read_job
 from cotenant.errors import InputError
 
 

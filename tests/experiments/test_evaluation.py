@@ -5,7 +5,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from cotenant.cli.setup import read_job
+from cotenant.cli.job import read_job
 from cotenant.modes import Mode
 from experiments import endurance, limits, sizing
 from experiments.paper.__main__ import SCENARIOS

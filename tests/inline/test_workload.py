@@ -5,7 +5,7 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from cotenant.cli.setup import read_job
+from cotenant.cli.job import read_job
 from cotenant.scenarios import scenario
 from inline import _native
 from inline.batch import JobTable

@@ -3,7 +3,9 @@ import os
 
 import pytest
 
-from cotenant.cli import recording, running, setup
+from cotenant.cli import recording, running
+from cotenant.cli.arguments import Span
+from cotenant.cli.job import read_job
 from cotenant.cli.options import Backend
 from cotenant.cli.request import HostOptions, Request
 from cotenant.modes import Mode
@@ -12,9 +14,9 @@ from tests.support import TINY
 
 def run_on_cpu(folder):
     (folder / "<b>.yml").write_text(TINY)
-    span, host = setup.Span(20, None, None), HostOptions(False, 8, None, [], None)
+    span, host = Span(20, None, None), HostOptions(False, 8, None, [], None)
     request = Request(Mode.FULL, Backend.CPU, None, span, None, folder, None, 4, host)
-    return running.execute(setup.read_job(str(folder / "<b>.yml")), request, {"traffic": [], "seed": 0})
+    return running.execute(read_job(str(folder / "<b>.yml")), request, {"traffic": [], "seed": 0})
 
 
 def test_a_run_on_the_cpu_has_a_page_that_says_so(tmp_path):

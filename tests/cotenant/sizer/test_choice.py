@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cotenant.cli.setup import read_job
+from cotenant.cli.job import read_job
 from cotenant.controller.policy import Policy
 from cotenant.modes import Mode
 from cotenant.sizer.choice import Choice, Sizer
