@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "driver.h"
-#include "source.h"
+#include "now.h"
 
 namespace cotenant {
 

@@ -63,7 +63,6 @@ public:
 
     size_t num_kinds() const { return stages_.size(); }
     double period_us() const { return period_us_; }
-    bool may_hold() const { return may_hold_; }
     int64_t lowest() const { return floor_ ? floor_ : options_.front().tier; }
     bool is_overload(Choice choice) const { return choice.tier > options_.back().tier; }
 
@@ -91,6 +90,13 @@ public:
     double hold_us(int64_t tier) const { return times_us(column(tier)).hold; }
     // What a drift is a share of. A short slot's noise must not pass for a large one.
     double drift_base_us(double gpu_us) const { return std::max(gpu_us, deadline_us_ / 2); }
+
+    // What becomes of a choice while the claims leave only `free_sms`, or 0 if there is no claim.
+    // Until the co-tenant has made room, a hold is all the help there is.
+    Choice within(Choice choice, int64_t free_sms) const {
+        if (!free_sms || free_sms >= choice.tier) return choice;
+        return {free_sms, choice.hold || (may_hold_ && is_late({free_sms, false}))};
+    }
 
     Choice choose() const { return choose(drift); }
 

@@ -2,11 +2,6 @@
 #include "slot_loop.h"
 
 namespace cotenant {
-namespace {
-
-constexpr int64_t kPauseNs = 100'000'000;  // after an overloaded slot; longer than any TDD period
-
-}  // namespace
 
 void SlotLoop::steer(int64_t floor, double elasticity, double hold_cost) {
     floor_ = floor, elasticity_ = elasticity, hold_cost_ = hold_cost;
@@ -42,11 +37,9 @@ double SlotLoop::review(int64_t slot, int64_t release_ns) {
     Record& entry = record(slot);
     if (entry.overload || sizer_->of(counts(slot)).is_late({entry.planned_tier, entry.hold != 0})) size(slot);
     if (entry.overload) SharedMemory::store(table_.paused_until_ns, release_ns + kPauseNs);
-    // Until the co-tenant has made room, a hold is all the help there is.
-    const int64_t left = left_free(claims_, range_);
-    const int64_t tier = left ? std::min<int64_t>(left, entry.planned_tier) : entry.planned_tier;
-    if (tier < entry.planned_tier && sizer_->may_hold() && sizer_->is_late({tier, false})) entry.hold = 1;
-    return sizer_->hold_us(tier);
+    const Choice choice = sizer_->within({entry.planned_tier, entry.hold != 0}, left_free(claims_, range_));
+    entry.hold = choice.hold;
+    return sizer_->hold_us(choice.tier);
 }
 
 void SlotLoop::predict(Lane& lane) {

@@ -10,7 +10,6 @@
 namespace cotenant {
 namespace {
 
-constexpr int64_t kSlotTimeoutNs = 10'000'000'000;
 constexpr int64_t kSuspectNs = 20'000'000;  // a lost context says nothing until it is asked
 constexpr int kNotReady = 600;
 constexpr int64_t kSleepMarginNs = 3'000'000;  // a sleep can overrun, so the last stretch is spun
@@ -134,22 +133,15 @@ void SlotLoop::release(int64_t slot, int64_t release_ns) {
 // Frees a busy lane if its graph has finished. A slot's latency is its worst batch's, and its GPU time their sum.
 bool SlotLoop::collect_lane(int index) {
     Lane& lane = lanes_[index];
-    const auto& stamps = *reinterpret_cast<const Stamps*>(resources_.stamps[index]);
-    bool is_finished = true;
-    const auto read = [&](const uint64_t& word) {
-        const uint64_t value = __atomic_load_n(&word, __ATOMIC_ACQUIRE);
-        is_finished &= value >> 32 == lane.sequence;
-        return int64_t(uint32_t(value));
-    };
-    const int64_t end_low = read(stamps.end_low), end_high = read(stamps.end_high);
-    const int64_t gpu_ns = read(stamps.gpu_ns), critical_ns = read(stamps.critical_ns), seen_ns = now_ns();
-    if (!is_finished) {
+    const auto times = reinterpret_cast<const Stamps*>(resources_.stamps[index])->read(lane.sequence);
+    const int64_t seen_ns = now_ns();
+    if (!times) {
         if (seen_ns - lane.begin_ns > kSuspectNs) driver().query.allowing(kNotReady, tier_within(lane.tier).stream);
         if (seen_ns - lane.begin_ns > kSlotTimeoutNs)
             throw std::runtime_error("slot " + std::to_string(lane.slot) + " did not finish within 10 s");
         return false;
     }
-    const int64_t end_ns = end_high << 32 | end_low;
+    const auto [end_ns, gpu_ns, critical_ns] = *times;
     clock_.add(seen_ns, end_ns);
     lane.busy = false;
     SharedMemory::store(table_.in_use, in_flight_tier());

@@ -18,6 +18,7 @@
 namespace cotenant {
 
 constexpr int kLanes = 3;  // slots that may be in flight
+constexpr int64_t kSlotTimeoutNs = 10'000'000'000;
 
 inline float microseconds(int64_t ns) { return float(double(ns) * 1e-3); }
 
@@ -31,6 +32,22 @@ struct Mailbox {
 // What a slot's last block writes (controller/bracket.cuh). Every word has the slot's sequence number in
 // its upper half, so they need no fence between them.
 struct Stamps {
+    struct Times {
+        int64_t end_ns, gpu_ns, critical_ns;
+    };
+
+    // Returns nothing until all the words are that slot's.
+    std::optional<Times> read(uint32_t sequence) const {
+        bool is_finished = true;
+        const auto half = [&](const uint64_t& word) {
+            const uint64_t value = __atomic_load_n(&word, __ATOMIC_ACQUIRE);
+            is_finished &= value >> 32 == sequence;
+            return int64_t(uint32_t(value));
+        };
+        const Times times{half(end_low) | half(end_high) << 32, half(gpu_ns), half(critical_ns)};
+        return is_finished ? std::optional(times) : std::nullopt;
+    }
+
     uint64_t end_low, end_high, gpu_ns, critical_ns;
 };
 

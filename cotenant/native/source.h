@@ -1,16 +1,8 @@
 // Work that arrives by itself, such as packets. The slot loop follows a source in place of its own clock.
 #pragma once
-#include <time.h>
-
 #include <cstdint>
 
 namespace cotenant {
-
-inline int64_t now_ns(clockid_t clock = CLOCK_MONOTONIC) {
-    timespec time;
-    clock_gettime(clock, &time);
-    return time.tv_sec * 1'000'000'000 + time.tv_nsec;
-}
 
 // What one launch works on. A slot has as many batches as its work takes to arrive.
 struct Batch {

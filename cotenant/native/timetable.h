@@ -3,12 +3,15 @@
 // Each side stores what it is about to use, fences, and then reads what the other has stored. So at
 // least one of them sees the other, and the radio never counts on SMs that the co-tenant has claimed.
 #pragma once
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdint>
 
 namespace cotenant {
 
 constexpr int64_t kTimetableSlots = 1024;
+constexpr int64_t kPauseNs = 100'000'000;  // after an overloaded slot; longer than any TDD period
 
 // Written by the radio alone. A tier is a number of SMs. All zeros asks for nothing.
 struct Timetable {
@@ -31,6 +34,12 @@ struct Claim {
 
 constexpr int kSeats = 16;
 using Claims = Claim[kSeats];  // the first is the built-in co-tenant's
+
+// In the timetable's file, the claims have a page of their own, so that each side maps only its own part to write.
+inline size_t claims_offset() {
+    const size_t page = size_t(sysconf(_SC_PAGESIZE));
+    return (sizeof(Timetable) + page - 1) / page * page;
+}
 
 // From the smallest tier to the whole card. Any other number in a claim means nothing, and is passed over.
 struct TierRange {

@@ -1,12 +1,15 @@
 // The shim's own calls to the real driver, and the plan that it was started with.
 #pragma once
 #include <cuda.h>
+#include <signal.h>
 #include <time.h>
 
 #include <stdexcept>
 #include <string>
+#include <thread>
 #include <vector>
 
+#include "cotenant/native/now.h"
 #include "hooks.h"
 
 #define COTENANT_QUOTE(name) #name
@@ -37,17 +40,22 @@ inline void check(CUresult status, const char* name) {
     if (status) throw Error(std::string(name) + " failed with CUDA error " + std::to_string(status), status);
 }
 
-inline int64_t monotonic_ns() {
-    timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1'000'000'000 + now.tv_nsec;
+// Starts a thread that takes none of the program's signals.
+template <class Run>
+std::thread start_thread(Run run) {
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    std::thread thread(run);
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    return thread;
 }
 
 // Polls until `is_done`, and returns false if the time ran out first.
 template <class Test>
 bool poll_until(Test is_done, int64_t timeout_ns) {
-    for (const int64_t start_ns = monotonic_ns(); !is_done();) {
-        const int64_t waited_ns = monotonic_ns() - start_ns;
+    for (const int64_t start_ns = now_ns(); !is_done();) {
+        const int64_t waited_ns = now_ns() - start_ns;
         if (waited_ns >= timeout_ns) return false;
         if (const timespec nap{0, 20'000}; waited_ns > 200'000) nanosleep(&nap, nullptr);
     }

@@ -28,11 +28,11 @@ T* map(int file, off_t offset, size_t size, int protection) {
 
 // A seat is held by a lock on its byte of the file, which ends with the process.
 Claim* take_seat(int file) {
-    const off_t page = sysconf(_SC_PAGESIZE), offset = (sizeof(Timetable) + page - 1) / page * page;
     for (int seat = 1; seat < kSeats; ++seat) {
         flock lock{};
         lock.l_type = F_WRLCK, lock.l_start = seat, lock.l_len = 1;
-        if (!fcntl(file, F_SETLK, &lock)) return map<Claim>(file, offset, page, PROT_READ | PROT_WRITE) + seat;
+        if (!fcntl(file, F_SETLK, &lock))
+            return map<Claim>(file, off_t(claims_offset()), sizeof(Claims), PROT_READ | PROT_WRITE) + seat;
     }
     throw Error("this host has " + std::to_string(kSeats - 1) + " processes on the GPU already",
                 CUDA_ERROR_NOT_PERMITTED);
@@ -107,7 +107,7 @@ void Lanes::limit_queue() {
 int64_t Lanes::claim(int64_t expected_ns, bool is_unheld) {
     const Plan& plan = Plan::get();
     if (!unmarked_ns_) limit_queue();
-    const int64_t now = last_claim_ns_ = monotonic_ns();
+    const int64_t now = last_claim_ns_ = now_ns();
     if (is_unheld) unheld_until_ns_ = now + kUnheldStayNs;
     const bool is_staying = pinned_tier ? is_unheld : now < unheld_until_ns_;
     const bool radio_needs_more = plan.unheld_tier > plan.tiers.front() && is_staying;
@@ -179,7 +179,7 @@ bool Lanes::drain(int64_t timeout_ns) {
 }
 
 bool Lanes::is_in_the_way() const {
-    const int64_t now = monotonic_ns(), tier = SharedMemory::load(claim_->tier);
+    const int64_t now = now_ns(), tier = SharedMemory::load(claim_->tier);
     if (SharedMemory::load(claim_->at_least) && now > unheld_until_ns_) return true;
     return tier && (is_paused() || needed(*table_, now + kIdleNoticeNs) > tier);
 }

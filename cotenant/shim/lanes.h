@@ -30,7 +30,7 @@ public:
 
     // A stream of the claimed half that takes no work of the program's.
     CUstream capture_stream() { return half().capture; }
-    bool has_idled(int64_t time_ns) const { return monotonic_ns() - last_claim_ns_ > time_ns; }
+    bool has_idled(int64_t time_ns) const { return now_ns() - last_claim_ns_ > time_ns; }
     int64_t tier() const { return tier_; }
     unsigned num_sms() { return half().num_sms; }
     int64_t tier_changes() const { return tier_changes_; }
@@ -38,7 +38,7 @@ public:
     // The rest needs no lock.
     static inline std::atomic<int64_t> pinned_tier{0};  // no larger half is claimed
     bool is_open() const { return is_open_; }
-    bool is_paused() const { return cotenant::is_paused(*table_, monotonic_ns()); }
+    bool is_paused() const { return cotenant::is_paused(*table_, now_ns()); }
     bool is_in_the_way() const;  // of the radio, so that the claim should end if its work has
     void program_used_a_stream() { is_stale_ = true; }
 

@@ -1,8 +1,5 @@
 #include "session.h"
 
-#include <signal.h>
-
-#include <thread>
 #include <utility>
 
 #include "modules.h"
@@ -68,12 +65,7 @@ Session::Session()
       lanes(device(), welcome_.files.at(0)),
       sites(welcome_.body, holds_, num_sms()) {
     CHECKED(cuStreamCreate, &copy_stream_, CU_STREAM_NON_BLOCKING);
-    // The program's signals are not for this thread.
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    std::thread([this] { watch(); }).detach();
-    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    start_thread([this] { watch(); }).detach();
     std::atexit(before_exit);  // after the driver's own handler, and so run before it
 }
 
@@ -169,13 +161,13 @@ void Session::watch() try {
     for (int64_t reported_ns = 0; !is_finished_;) {
         if (!is_linked) usleep(1000 * kWatchEveryMs);
         if (is_linked && link_.is_readable(kWatchEveryMs) && (is_linked = link_.receive().type == 'F')) freeze();
-        const bool is_due = monotonic_ns() - reported_ns > kReportEveryNs, must_yield = lanes.is_in_the_way();
+        const bool is_due = now_ns() - reported_ns > kReportEveryNs, must_yield = lanes.is_in_the_way();
         if (!is_due && !must_yield) continue;
         const std::unique_lock lock(mutex_, std::chrono::milliseconds(is_due ? 20 : 0));
         if (!lock || is_finished_) continue;
         const Scope scope(context_);
         if (must_yield || lanes.has_idled(kIdleClaimNs)) lanes.drain(0);
-        if (is_due) send_report(), reported_ns = monotonic_ns();
+        if (is_due) send_report(), reported_ns = now_ns();
     }
 } catch (const Error&) {  // the context is lost, which the program's next call tells it
 }

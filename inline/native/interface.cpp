@@ -6,7 +6,7 @@
 #include <cstring>
 #include <system_error>
 
-#include "cotenant/native/source.h"
+#include "cotenant/native/now.h"
 
 namespace fronthaul {
 namespace {

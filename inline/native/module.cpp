@@ -9,6 +9,7 @@
 #include <system_error>
 
 #include "channel_error.h"
+#include "cotenant/native/now.h"
 #include "dispatcher.h"
 #include "dissect.h"
 

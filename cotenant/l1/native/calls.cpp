@@ -1,10 +1,9 @@
 // The functions of cotenant.h.
-#include <signal.h>
-
 #include <cstdio>
 #include <stdexcept>
 #include <thread>
 
+#include "cotenant/shim/driver.h"
 #include "slots.h"
 
 using namespace cotenant::l1;
@@ -17,12 +16,7 @@ struct cotenant_l1 {
         link.send(R"({"tiers":[)" + tiers + "]}");
         for (Message message; (message = link.expect()).type != 'G';) slots.offer(decode_sizer(message.content));
         slots.take_floor();
-        // The program's signals are not for this thread.
-        sigset_t all, before;
-        sigfillset(&all);
-        pthread_sigmask(SIG_SETMASK, &all, &before);
-        listener = std::thread([this] { listen(); });
-        pthread_sigmask(SIG_SETMASK, &before, nullptr);
+        listener = cotenant::start_thread([this] { listen(); });
     }
 
     ~cotenant_l1() {

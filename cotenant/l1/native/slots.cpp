@@ -7,15 +7,9 @@ namespace {
 
 using std::to_string;
 
-constexpr int64_t kSlotTimeoutNs = 10'000'000'000, kRoomTimeoutNs = 2'000'000'000;
+constexpr int64_t kRoomTimeoutNs = 2'000'000'000;
 constexpr int64_t kSuspectNs = 100'000'000;  // after this long, the driver is asked whether a slot has failed
-constexpr int64_t kPauseNs = 100'000'000;    // as in native/sizing.cpp
 constexpr int kClockSamples = 41;
-
-size_t claims_offset() {
-    const size_t page = size_t(sysconf(_SC_PAGESIZE));
-    return (sizeof(Timetable) + page - 1) / page * page;
-}
 
 }  // namespace
 
@@ -108,10 +102,9 @@ double Slots::size(Slot& slot) {
         record.overload = sizer_->is_overload(sizer_->choose(0)) ? kLoad : kDrift;
         SharedMemory::store(table_.paused_until_ns, slot.release_ns + kPauseNs);
     }
-    // Until the co-tenant has made room, a hold is all the help there is.
-    const int64_t left = left_free(claims_, range_), tier = left ? std::min(left, choice.tier) : choice.tier;
-    if (tier < choice.tier && sizer_->may_hold() && sizer_->is_late({tier, false})) record.hold = 1;
-    return sizer_->hold_us(tier);
+    const Choice meanwhile = sizer_->within(choice, left_free(claims_, range_));
+    record.hold = meanwhile.hold;
+    return sizer_->hold_us(meanwhile.tier);
 }
 
 void Slots::publish_hold(Slot& slot, double critical_us) {
@@ -212,20 +205,14 @@ void Slots::end(int64_t number) {
 
 // Returns whether the slot's last kernel has reported, and then completes its record.
 bool Slots::collect(Slot& slot) {
-    std::array<int64_t, 4> values;
-    const Stamps& stamps = *lane(slot).stamps;
-    size_t num_read = 0;
-    for (const uint64_t* word : {&stamps.end_low, &stamps.end_high, &stamps.gpu_ns, &stamps.critical_ns})
-        if (const uint64_t value = __atomic_load_n(word, __ATOMIC_ACQUIRE); value >> 32 == slot.sequence)
-            values[num_read++] = uint32_t(value);
+    const auto times = lane(slot).stamps->read(slot.sequence);
     const int64_t seen_ns = now_ns();
-    if (num_read < values.size()) {
+    if (!times) {
         if (seen_ns - slot.begin_ns > kSuspectNs) card_.is_idle(slot.tier->streams[0]);
         if (seen_ns - slot.begin_ns > kSlotTimeoutNs) throw Error("a slot did not finish within 10 s");
         return false;
     }
-    const auto [end_low, end_high, gpu_ns, critical_ns] = values;
-    const int64_t end_ns = end_high << 32 | end_low;
+    const auto [end_ns, gpu_ns, critical_ns] = *times;
     clock_.add(seen_ns, end_ns);
     Record& record = slot.entry.record;
     const int64_t release_ns = std::min(slot.release_ns, slot.begin_ns);
