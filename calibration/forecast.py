@@ -105,9 +105,10 @@ def forecast(
     sizer, is_governed = _plan(policy, profile, workload, sm_step)
     sizes: Counter[tuple[tuple[int, ...], Choice]] = Counter()
     timeline: list[tuple[int, int]] = []
+    spans_idle_slots = workload.period_us > workload.slot_us
     for slot, (counts, choice) in enumerate(_choices(sizer, workload, length, profile.num_sms)):
         sizes[counts, choice] += 1
-        if not timeline or timeline[-1][1] != choice.tier:
+        if not timeline or (timeline[-1][1] != choice.tier and (any(counts) or not spans_idle_slots)):
             timeline.append((slot, choice.tier))
     worked = {(counts, choice): times for (counts, choice), times in sizes.items() if any(counts)}
     held = {(counts, choice): times for (counts, choice), times in worked.items() if choice.hold}
@@ -118,7 +119,7 @@ def forecast(
     held_us = sum(
         times * min(sizer.hold_us(counts, choice.tier), sizer.period_us) for (counts, choice), times in held.items()
     )
-    lasting = sizes if workload.period_us == workload.slot_us else worked
+    lasting = worked if spans_idle_slots else sizes
     mean_tier = np.average([choice.tier for _, choice in lasting], weights=list(lasting.values()))
     return Forecast(
         slots=sizes.total(),

@@ -97,3 +97,4 @@ def test_a_tier_lasts_through_the_idle_slots_of_a_period(plan, cli_without_gpu):
     summary = plan(sparse, "--slots", 30)
     [tier] = summary["tiers"]
     assert summary["ml_share"] == pytest.approx(1 - int(tier) / 132)
+    assert summary["timeline"] == [[0, int(tier)]]
