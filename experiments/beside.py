@@ -5,12 +5,15 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from cotenant.controller.door import Admission
 from cotenant.controller.policy import Policy
 from cotenant.controller.slots import Length, Records
 from cotenant.report.statistics import Statistics
+from cotenant.tenants.command import Command
 from experiments.bench import Bench, outcome_figures, radio_figures
 from experiments.store import Figures
 
@@ -19,6 +22,15 @@ def logged(command: list[str], log: Path) -> list[str]:
     """Return ``command`` with all its output sent to ``log``, which starts empty."""
     log.write_text("")
     return ["sh", "-c", 'exec "$@" >"$0" 2>&1', str(log), *command]
+
+
+def run_to_exit(bench: Bench, arguments: list[str], admission: Admission | None) -> Command:
+    """Ctrl-C drains and ends it."""
+    with closing(Command(arguments, admission)) as command:
+        while command.is_running:
+            bench.supervisor.check_interrupt()
+            time.sleep(0.1)
+    return command
 
 
 def beside(

@@ -5,7 +5,6 @@ It uses the command line alone, and needs nvcc and CuPy. Of the programs, every 
 
 import json
 import os
-import socket
 import subprocess
 import sys
 import tempfile
@@ -52,12 +51,6 @@ class _Stay:
         told = json.loads(self.process.communicate()[0] or "{}")
         own = {key: told.get("cotenant", {}).get(key) for key in ("seconds", "stopped", "exit_status", "tokens")}
         return {"program": self.name, "joined_s": round(self.joined_s), **own, "failures": told.get("failures")}
-
-
-def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
 
 
 def _resident_mib(host: int) -> dict[str, float]:
@@ -121,10 +114,11 @@ def _attend(
 
 
 def endure(log: Path, scenario: str, slots: int, vllm: str | None) -> Runs:
-    arch, port, extra = require_gpu("this experiment").arch, _free_port(), []
+    arch, port, extra = require_gpu("this experiment").arch, llamas.free_port(), []
     if vllm:
         os.environ.update(llamas.ENVIRONMENT)
-        extra = ["--load", f"http://127.0.0.1:{(served := _free_port())}", "--load-seconds", str(_VLLM_LOAD_S), "--"]
+        served = llamas.free_port()
+        extra = ["--load", f"http://127.0.0.1:{served}", "--load-seconds", str(_VLLM_LOAD_S), "--"]
         extra += [*llamas.serve_command(cache_dir("models"), vllm, served), *_VLLM_MEMORY]
     core, others = split_cores()
     with tempfile.TemporaryDirectory() as folder:

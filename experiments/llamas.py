@@ -1,6 +1,7 @@
 """Llama's shapes with dummy weights, for a vLLM that has no network, checkpoint or tokenizer."""
 
 import json
+import socket
 import sys
 from pathlib import Path
 
@@ -44,6 +45,12 @@ def write_model(parent: Path, name: str) -> Path:
     folder.mkdir(exist_ok=True)
     (folder / "config.json").write_text(json.dumps(_LLAMA | dict(zip(_KEYS, SHAPES[name], strict=True))))
     return folder
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
 
 
 def serve_command(parent: Path, name: str, port: int) -> list[str]:

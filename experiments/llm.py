@@ -4,7 +4,6 @@ Each part starts ``vllm serve`` once. Those of one command share a baseline, the
 """
 
 import os
-import socket
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -67,10 +66,7 @@ class Server:
     """``vllm serve``, and the load generator. Its output goes to a file."""
 
     def __init__(self, setting: Setting, name: str, interrupt: threading.Event) -> None:
-        self._interrupt = interrupt
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            port = probe.getsockname()[1]
+        self._interrupt, port = interrupt, llamas.free_port()
         self._log = setting.logs / f"vllm-{setting.model}-{name}.log"
         command = llamas.serve_command(cache_dir("models"), setting.model, port) + setting.options
         self._arguments = logged(command, self._log)

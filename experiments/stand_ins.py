@@ -6,8 +6,6 @@ No radio runs. The library has no gates of any kind, and gets the best of its se
 import json
 import sys
 import tempfile
-import time
-from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,8 +13,8 @@ from cotenant.cli.job import read_job
 from cotenant.controller.policy import Policy, Terms
 from cotenant.errors import CotenantError
 from cotenant.modes import Mode
-from cotenant.tenants.command import Command
 from experiments.bench import MEMORY_TIER, open_bench
+from experiments.beside import run_to_exit
 from experiments.parts import entry_point, parser_of
 from experiments.store import write_figures
 
@@ -33,12 +31,7 @@ def main() -> None:
         admission = bench.supervisor.admission(Policy(Mode.FULL, bench.deadline_us), bench.model)
         for is_gated in (True, False):
             path, terms = Path(folder, str(is_gated)), Terms(TIERS, TIERS[-1], 0, is_gated)
-            with closing(
-                Command([sys.executable, "-P", str(PROGRAM), str(path)], replace(admission, terms=terms))
-            ) as run:
-                while run.is_running:
-                    bench.supervisor.check_interrupt()
-                    time.sleep(0.1)
+            run_to_exit(bench, [sys.executable, "-P", str(PROGRAM), str(path)], replace(admission, terms=terms))
             if not path.exists():
                 raise CotenantError(f"{PROGRAM.name} failed")
             for case, times in json.loads(path.read_text()).items():

@@ -3,7 +3,6 @@
 import re
 import sys
 import tempfile
-import time
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -15,9 +14,8 @@ from cotenant.errors import CotenantError
 from cotenant.modes import Mode
 from cotenant.page.results import POINT_SLOTS
 from cotenant.synthetic.workload import SLOT_US
-from cotenant.tenants.command import Command
 from experiments.bench import MEMORY_TIER, Bench, open_bench
-from experiments.beside import beside, logged
+from experiments.beside import beside, logged, run_to_exit
 from experiments.parts import entry_point, parse, parser_of
 from experiments.store import Figures, Runs, measure_parts
 
@@ -31,10 +29,7 @@ _MOST_ERROR = 2**-6  # of a result, from the same step's before it was timed; su
 
 def _run(bench: Bench, admission: Admission | None, log: Path, seconds: float) -> Figures:
     """Return each kernel's steps a second."""
-    with closing(Command(logged([sys.executable, "-P", str(PROGRAM), str(seconds)], log), admission)) as command:
-        while command.is_running:
-            bench.supervisor.check_interrupt()
-            time.sleep(0.1)
+    command = run_to_exit(bench, logged([sys.executable, "-P", str(PROGRAM), str(seconds)], log), admission)
     found = _END.findall(said := log.read_text(errors="replace"))
     if command.exit_status or not all(float(error) < _MOST_ERROR for _, _, error in found):
         raise CotenantError(f"{PROGRAM.name} failed:\n{said[-3000:]}")
