@@ -23,6 +23,7 @@ from cotenant.page.results import HEADLINE_SLOTS
 from cotenant.report.statistics import Statistics
 from cotenant.storage import cache_dir
 from cotenant.tenants import preload
+from cotenant.tenants.adapters.hooks import OWN_ATTENTION
 from cotenant.tenants.command import Command
 from cotenant.tenants.load import Load
 from cotenant.tenants.tokens import Tokens
@@ -193,7 +194,8 @@ def main() -> None:
     os.environ.update(llamas.ENVIRONMENT)
     setting = Setting(arguments.model, sys.argv[split + 1 :], arguments.work_slots, arguments.out.parent)
     parts = {name: partial(PARTS[name], setting) for name in arguments.parts}
-    measure_parts(arguments.out, parts, model=setting.model, options=setting.options, work_slots=setting.work_slots)
+    settings = {"model": setting.model, "options": setting.options, "work_slots": setting.work_slots}
+    measure_parts(arguments.out, parts, **settings, own_attention=os.environ.get(OWN_ATTENTION) == "1")
 
 
 if __name__ == "__main__":

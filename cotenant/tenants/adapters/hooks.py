@@ -23,3 +23,6 @@ cotenant = cotenant_adapters.vllm_plugin:register
 [vllm.stat_logger_plugins]
 cotenant = cotenant_adapters.vllm_tokens:TokenLogger
 """
+
+OWN_ATTENTION = "COTENANT_OWN_ATTENTION"
+"""With this variable at 1, our attention decodes. It is as accurate as FlashAttention, but moves the logits more."""

@@ -1,8 +1,9 @@
-"""FlashAttention has no PTX to gate. So ours stands in for decoding, and prefill is cut to fit between holds."""
+"""FlashAttention has no PTX to gate. So prefill is cut to fit between holds, and ours can stand in for decoding."""
 
 from __future__ import annotations
 
 import inspect
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 
 from . import counters, linear, pieces, shim
 from .attention import Decoding, is_cache, store
+from .hooks import OWN_ATTENTION
 
 # FlashAttention's arguments that make a `Decoding`; that have a value for each head of the cache; and the rest that
 # we know. The scales count only for an FP8 cache.
@@ -21,7 +23,7 @@ _KNOWN |= {"scheduler_metadata", "fa_version", "num_splits"}
 
 def _decode(given: dict[str, Any]) -> bool:
     decoding = Decoding._make(given[name] for name in _USED)
-    if given["max_seqlen_q"] != 1 or list(given.get("window_size") or (-1, -1)) != [-1, -1]:
+    if list(given.get("window_size") or (-1, -1)) != [-1, -1]:
         return False
     if not decoding.suits_our_kernel or (zeros := counters.of_stream()) is None:
         return False
@@ -51,6 +53,7 @@ def _run_in_pieces(stock: Callable[..., Any], given: dict[str, Any]) -> None:
 def instead_of_attention(stock: Callable[..., Any]) -> Callable[..., Any]:
     """Wrap ``flash_attn_varlen_func``. A call with anything that we do not know goes to it as it is."""
     defaults = {name: each.default for name, each in inspect.signature(stock).parameters.items()}
+    may_decode = os.environ.get(OWN_ATTENTION) == "1"
 
     def is_default(name: str, value: object) -> bool:
         return value is None or (isinstance(value, int | float) and value == defaults.get(name))
@@ -60,10 +63,11 @@ def instead_of_attention(stock: Callable[..., Any]) -> Callable[..., Any]:
             given.get(name) is not None for name in (*_USED, "max_seqlen_q", "max_seqlen_k")
         )
         if is_whole and all(name in _KNOWN or is_default(name, value) for name, value in given.items()):
-            if _decode(given):
-                return given["out"]
+            if given["max_seqlen_q"] == 1:
+                if may_decode and _decode(given):
+                    return given["out"]
             # A capture knows only the longest sequence that there could be.
-            if shim.window_ns() and not torch.cuda.is_current_stream_capturing():
+            elif shim.window_ns() and not torch.cuda.is_current_stream_capturing():
                 _run_in_pieces(stock, given)
                 return given["out"]
         return stock(*arguments, **given)

@@ -70,15 +70,27 @@ def test_a_long_prefill_is_cut_to_fit_between_holds(real_host):
     assert any("FlashAttn" in name for name in real_host.service.coverage.times_ns["at_launch"])
 
 
-@needs_vllm
-@pytest.mark.parametrize(("name", "rounding"), [("vllm_bf16", 2 * BF16_ROUNDING), ("vllm_fp8", 2**-4)])
-def test_logits_agree_with_stock_vllm(real_host, name, rounding):
-    shared, stock = run_both(real_host, name)
-    coverage = real_host.service.coverage.figures()
+def compare_logits(host, name, rounding):
+    """Check that ours are as accurate as stock's. Return their distance from those, and the kernels with gates."""
+    shared, stock = run_both(host, name)
+    coverage = host.service.coverage.figures()
     ours, theirs = (error(each["logits"], stock["exact"]) for each in (shared, stock))
     print(f"from stock {error(shared['logits'], stock['logits']):.4f}; from float32 {ours:.4f}, stock {theirs:.4f}")
     assert len(stock["logits"]) == 60
     assert not coverage["refused"]
-    assert {"narrow_linear", "decode_attention"} <= set(real_host.service.coverage.times_ns["in_kernel"])
     assert ours < 1.05 * theirs < 4 * rounding
-    assert error(shared["logits"], stock["logits"]) < rounding
+    return error(shared["logits"], stock["logits"]), set(host.service.coverage.times_ns["in_kernel"])
+
+
+@needs_vllm
+@pytest.mark.parametrize(("name", "rounding"), [("vllm_bf16", 2 * BF16_ROUNDING), ("vllm_fp8", 2**-4)])
+def test_logits_agree_with_stock_vllm(real_host, name, rounding):
+    distance, gated = compare_logits(real_host, name, rounding)
+    assert gated & {"narrow_linear", "store_in_pages", "decode_attention"} == {"narrow_linear", "store_in_pages"}
+    assert distance < rounding
+
+
+@needs_vllm
+def test_our_attention_is_as_accurate_as_flash_attention(real_host):
+    real_host.environment["COTENANT_OWN_ATTENTION"] = "1"
+    assert "decode_attention" in compare_logits(real_host, "vllm_bf16", 2 * BF16_ROUNDING)[1]

@@ -107,7 +107,12 @@ def launched(monkeypatch):
         ({"k": half(9, 16, 2, 128).to(torch.float8_e4m3fn)}, False),
     ],
 )
-def test_only_plain_decoding_leaves_flash_attention(launched, change, is_ours):
+@pytest.mark.parametrize("asked", [None, "0", "1"])
+def test_only_plain_decoding_leaves_flash_attention_and_only_if_asked(monkeypatch, launched, change, is_ours, asked):
+    monkeypatch.delenv("COTENANT_OWN_ATTENTION", raising=False)
+    if asked:
+        monkeypatch.setenv("COTENANT_OWN_ATTENTION", asked)
+
     def stock(softcap=0.0, return_softmax_lse=False, **_):
         launched.append("stock")
 
@@ -124,16 +129,16 @@ def test_only_plain_decoding_leaves_flash_attention(launched, change, is_ours):
     for name, shape in {"cu_seqlens_q": 4, "seqused_k": 3, "block_table": (3, 3)}.items():
         given[name] = torch.zeros(shape, dtype=torch.int32)
     vllm_attention.instead_of_attention(stock)(**given | change)
-    assert launched == ["decode_attention" if is_ours else "stock"]
+    assert launched == ["decode_attention" if is_ours and asked == "1" else "stock"]
 
 
-@pytest.mark.parametrize(("window_ns", "calls"), [(10**9, 1), (60_000, 2), (1, 6)])
-def test_prefill_is_cut_by_heads_to_fit_between_holds(monkeypatch, window_ns, calls):
+@pytest.mark.parametrize(("window_ns", "queries", "calls"), [(10**9, 200, 1), (60_000, 200, 2), (1, 200, 6), (1, 1, 1)])
+def test_only_prefill_is_cut_by_heads_to_fit_between_holds(monkeypatch, window_ns, queries, calls):
     seen = []
 
     def stock(q, k, v, out, k_descale, scheduler_metadata, **_):
         seen.append(scheduler_metadata)
-        out.copy_(q + (k + v * k_descale[0, :, None]).sum((0, 1)).repeat_interleave(2, 0))
+        return out.copy_(q + (k + v * k_descale[0, :, None]).sum((0, 1)).repeat_interleave(2, 0))
 
     monkeypatch.setattr(vllm_attention.shim, "window_ns", lambda: window_ns)
     monkeypatch.setattr(vllm_attention.shim, "expect", lambda _: None)
@@ -142,7 +147,7 @@ def test_prefill_is_cut_by_heads_to_fit_between_holds(monkeypatch, window_ns, ca
     shapes = {"q": (200, 12, 64), "out": (200, 12, 64), "k": (3, 16, 6, 64), "v": (3, 16, 6, 64), "k_descale": (1, 6)}
     given = dict.fromkeys(("cu_seqlens_q", "seqused_k", "block_table", "softmax_scale", "scheduler_metadata"), 1)
     given |= {name: torch.randint(9, shape) for name, shape in shapes.items()} | {
-        "max_seqlen_q": 200,
+        "max_seqlen_q": queries,
         "max_seqlen_k": 200,
     }
     out = vllm_attention.instead_of_attention(stock)(**given).clone()
