@@ -10,6 +10,7 @@ TIMETABLE_BYTES: int
 SEATS: int
 CLAIM_BYTES: int
 RECORD_BYTES: int
+MOST_RELIEF: float
 
 def needed(table: int, until_ns: int, /) -> int: ...
 def claim_half(table: int, claim: int, smallest_tier: int, until_ns: int, /) -> int: ...
@@ -24,6 +25,10 @@ class ClockMap:
 
 class Drift:
     def add(self, now_ns: int, excess: float, /) -> None: ...
+    def share(self) -> float: ...
+
+class Relief:
+    def add(self, flooded_us: float, saved_us: float, needed_us: float, /) -> None: ...
     def share(self) -> float: ...
 
 class Rises:
@@ -46,6 +51,8 @@ class Table:
 class Sizer:
     drift: float
     rise_drift: float
+    relief: float
+    relief_margin: float
     follows_drift: bool
     def __init__(
         self,

@@ -34,6 +34,7 @@ _BYTES_FOR_THREADS, _CHECKING_THREADS = 256 << 10, 3
 _POLL_S = 0.005
 _FOLLOW_POLL_S = 0.002  # a source keeps fewer results than our ring
 _TIMED_LAUNCHES = 41
+_UNSET = [np.inf if name == "input_us" else 0 for name in RECORD_DTYPE.names or ()][4:]  # the fields behind `hold`
 
 
 Report = Callable[[Records, Counter[str]], bool]
@@ -145,7 +146,7 @@ class Lanes:
         self._counts[place] = work.counts
         is_launched = work.has_work() or step.tier  # calibration times an empty graph too
         # Its input counts as never ready until the loop has planned it.
-        self._records[place] = (SKIPPED if is_launched else IDLE, step.tier, 0, step.hold, *[0] * 9, np.inf, 0)
+        self._records[place] = (SKIPPED if is_launched else IDLE, step.tier, 0, step.hold, *_UNSET)
         if is_launched:
             self._descriptors[place, : len(work.descriptor)] = work.descriptor
             self._descriptors[place, len(work.descriptor) :] = 0

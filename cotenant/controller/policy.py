@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from cotenant import _native
 from cotenant.errors import InputError
 from cotenant.gc.pairs import TIER_STEP
 from cotenant.modes import Gate, Mode
@@ -122,11 +123,12 @@ class Policy:
             return Plan(throttled, False)
         governed = sizer(_GOVERNED_SLOWDOWN)
         if rank(governed, _KEPT_WHEN_GOVERNED) > rank(throttled, 1):
-            return Plan(replace(governed, rise_drift=0 if governed.floor or self.tier else _RISE_DRIFT), True)
+            rise_drift = 0 if governed.floor or self.tier else _RISE_DRIFT
+            return Plan(replace(governed, rise_drift=rise_drift, relief_margin=_GOVERNED_SLOWDOWN), True)
         return Plan(throttled, False)
 
     def terms(self, sizer: Sizer, workload: Demand) -> Terms:
-        """The smallest tier and the window allow for a co-tenant whose response turns out otherwise."""
+        """The smallest tier and the window allow for a co-tenant whose response or contention turns out otherwise."""
         if self.mode == Mode.UNPROTECTED:
             return Terms([], 0, 0, False)
         worst, usual, largest = workload.worst_counts, workload.usual_counts(), sizer.tiers[-1]
@@ -134,8 +136,12 @@ class Policy:
             sizer,
             *(adapted(replace(sizer, response=each), workload, usual) for each in sizer.response.neighbours()),
         ]
+        if sizer.relief_margin:
+            sizers.append(adapted(replace(sizer, relief=_native.MOST_RELIEF), workload, usual))
         choices = [(counts, each.choose(counts)) for each in sizers for counts in (worst, *usual)]
         held_us = [sizer.hold_us(counts, choice.tier) for counts, choice in choices if choice.hold]
+        if sizer.relief_margin and sizer.floor > sizers[-1].floor:  # less relief may keep that floor, with holds
+            held_us.append(sizer.hold_us(worst, sizers[-1].floor))
         planned = {min(sizer.choose(counts).tier, largest) for counts in (worst, *usual)}
         chosen = sorted({min(each.lowest for each in sizers), *planned})
         unheld = replace(sizer, holds=[False], floor=chosen[-1]).choose(worst)

@@ -16,11 +16,8 @@ OVERLOADS = ("", "load", "drift")
 
 RECORD_DTYPE = np.dtype(
     [(name, "<u4") for name in ("status", "planned_tier", "tier", "hold", "claimed_tier", "overload")]
-    + [
-        (name, "<f4")
-        for name in ("predicted_us", "latency_us", "gpu_us", "critical_us", "late_us", "launch_us", "drift")
-    ]
-    + [("input_us", "<f4"), ("started_us", "<f4")]
+    + [(name, "<f4") for name in ("predicted_us", "latency_us", "gpu_us", "critical_us", "late_us", "launch_us")]
+    + [(name, "<f4") for name in ("drift", "relief", "input_us", "started_us")]
 )
 """``Record`` in `native/slot_loop.h`. `docs/formats.md` explains the fields."""
 

@@ -79,17 +79,21 @@ class Steering:
         thrifty = replace(sizer, response=SMALLEST_SAFE, floor=0)
         least_tier = min(thrifty.choose(counts).tier for counts in self._usual)
         self._watch = _Watch(self._learner, least_tier, int(sizer.held.tiers[-1]))
-        self._outcome = lru_cache(256)(self._find_outcome)
+        self._outcomes = lru_cache(256)(self._find_outcome)
         self._ran: list[Records] = []
         self._slots = 0
         self._last_s, self._work_ns, self._steered = now_s, read_work_ns(), (sizer.floor, sizer.response)
         self._trial: Response | None = None
-        self._trials, self._due_s, self._drift = 0, now_s + _FIRST_GAP_S, 0.0
+        self._trials, self._due_s, self._drift, self._relief = 0, now_s + _FIRST_GAP_S, 0.0, 0.0
 
-    def _find_outcome(self, response: Response, drift: float) -> tuple[int, list[Choice]]:
+    def _find_outcome(self, response: Response, drift: float, relief: float) -> tuple[int, list[Choice]]:
         """Return the floor, and the choices of the usual slots."""
-        sizer = adapted(replace(self._sizer, response=response, drift=drift), self._workload, self._usual)
+        sizer = replace(self._sizer, response=response, drift=drift, relief=relief)
+        sizer = adapted(sizer, self._workload, self._usual)
         return sizer.floor, [sizer.choose(counts) for counts in self._usual]
+
+    def _outcome(self, response: Response) -> tuple[int, list[Choice]]:
+        return self._outcomes(response, self._drift, self._relief)
 
     def update(self, now_s: float, records: Records, rest: float) -> None:
         """``records`` are of the slots since the last call, and ``rest`` is the governor's."""
@@ -105,17 +109,18 @@ class Steering:
         self._ran, self._slots, self._last_s, self._work_ns = [], 0, now_s, work_ns
         self._watch.add(tick, int(ran["claimed_tier"].max()), bool(len(held_us)))
         self._drift = math.ceil(round(100 * float(ran["drift"][-1]), 1)) / 100
+        self._relief = round(float(ran["relief"][-1]), 2)
         if now_s >= self._due_s and (self._trial or tick.work_ns > 0):
             self._begin_or_end_trial(now_s)
         response = self._trial or self._learner.response
-        if (steered := (self._outcome(response, self._drift)[0], response)) != self._steered:
+        if (steered := (self._outcome(response)[0], response)) != self._steered:
             self._steered = steered
             self._steer(*steered)
 
     def _begin_or_end_trial(self, now_s: float) -> None:
         response = self._learner.response
-        outcome = self._outcome(response, self._drift)
-        others = [each for each in response.neighbours() if self._outcome(each, self._drift) != outcome]
+        outcome = self._outcome(response)
+        others = [each for each in response.neighbours() if self._outcome(each) != outcome]
         if others and not self._trial:
             self._trial, self._due_s = others[self._trials % len(others)], now_s + _TRIAL_S
             self._trials += 1
@@ -124,4 +129,4 @@ class Steering:
 
     def figures(self) -> dict[str, Any]:
         """Return the summary's ``response``."""
-        return self._learner.response._asdict() | {"comparisons": self._learner.comparisons}
+        return self._learner.response._asdict() | {"comparisons": self._learner.comparisons, "relief": self._relief}

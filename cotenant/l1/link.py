@@ -108,7 +108,7 @@ def read_tiers(message: bytes, num_sms: int) -> list[int]:
 
 
 def _lists(sizer: Sizer) -> Iterator[Any]:
-    yield [sizer.last_resort, sizer.period_us, sizer.deadline_us]
+    yield [sizer.last_resort, sizer.period_us, sizer.deadline_us, sizer.relief_margin]
     for own in (sizer.unheld, sizer.held, sizer.critical):
         yield from (own.empty_us, own.setup_us.T, own.unit_us.T, own.turns_us, own.turn_us, own.allowance_us)
         yield own.reserve_us

@@ -137,7 +137,7 @@ class Session:
         self.unread, self._read = self.unread + first - self._read, max(first, written)
         entries: Entries = self._shared["entries"][np.arange(first, self._read) % NUM_ENTRIES]
         is_whole = (entries["record"]["status"] <= DONE) & (entries["record"]["overload"] < len(OVERLOADS))
-        for name in ("latency_us", "gpu_us", "critical_us", "launch_us", "drift"):
+        for name in ("latency_us", "gpu_us", "critical_us", "launch_us", "drift", "relief"):
             is_whole &= (entries["record"][name] >= 0) & np.isfinite(entries["record"][name])
         self.unread += int((~is_whole).sum())
         return entries[is_whole]

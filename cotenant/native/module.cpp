@@ -25,6 +25,7 @@ NB_MODULE(_native, module) {
     module.attr("SEATS") = kSeats;
     module.attr("CLAIM_BYTES") = sizeof(Claim);
     module.attr("RECORD_BYTES") = sizeof(Record);
+    module.attr("MOST_RELIEF") = Relief::kMost;
 
     module.def("needed", [](uintptr_t table, int64_t until_ns) {
         return needed(*reinterpret_cast<const Timetable*>(table), until_ns);
@@ -51,6 +52,13 @@ NB_MODULE(_native, module) {
 
     nb::class_<Drift>(module, "Drift").def(nb::init<>()).def("add", &Drift::add).def("share", &Drift::share);
 
+    nb::class_<Relief>(module, "Relief")
+        .def(nb::init<>())
+        .def("add", [](Relief& relief, double flooded_us, double saved_us, double needed_us) {
+            relief.add({flooded_us, saved_us}, needed_us);
+        })
+        .def("share", &Relief::share);
+
     nb::class_<Rises>(module, "Rises").def(nb::init<int64_t, int64_t, double>()).def("is_recent", &Rises::is_recent);
 
     nb::class_<Table>(module, "Table").def(nb::init<Times, Times, Times, Times, Times, Times, double>());
@@ -60,6 +68,8 @@ NB_MODULE(_native, module) {
                       double>())
         .def_rw("drift", &Sizer::drift)
         .def_rw("rise_drift", &Sizer::rise_drift)
+        .def_rw("relief", &Sizer::relief)
+        .def_rw("relief_margin", &Sizer::relief_margin)
         .def_rw("follows_drift", &Sizer::follows_drift)
         .def("steer", &Sizer::steer)
         .def("choose_each", [](Sizer& sizer, const Counts& counts) {

@@ -7,6 +7,8 @@
 #include <stdexcept>
 #include <vector>
 
+#include "relief.h"
+
 namespace cotenant {
 
 constexpr uint32_t kTurns = 32;
@@ -58,7 +60,7 @@ public:
         if (options_.empty()) throw std::invalid_argument("a sizer needs a tier");
     }
 
-    double drift = 0, rise_drift = 0;
+    double drift = 0, rise_drift = 0, relief = 0, relief_margin = 0;
     bool follows_drift = true;
 
     size_t num_kinds() const { return stages_.size(); }
@@ -90,6 +92,19 @@ public:
     double hold_us(int64_t tier) const { return times_us(column(tier)).hold; }
     // What a drift is a share of. A short slot's noise must not pass for a large one.
     double drift_base_us(double gpu_us) const { return std::max(gpu_us, deadline_us_ / 2); }
+
+    // For `Relief`. A slot with a hold or no co-tenant says nothing of contention, nor one that it hardly slows.
+    Contention contention(Choice choice, bool has_cotenant) const {
+        if (!relief_margin || choice.hold || !has_cotenant) return {};
+        const Triple times = flooded_us(column(choice.tier));
+        const double saved_us = times.slot[0] - times.slot[1];
+        return {times.slot[0], saved_us >= deadline_us_ / 20 ? saved_us : 0};
+    }
+
+    void learn(Relief& learner, Contention predicted, double gpu_us) {
+        learner.add(predicted, (1 + relief_margin) * gpu_us);
+        relief = learner.share();
+    }
 
     // What becomes of a choice while the claims leave only `free_sms`, or 0 if there is no claim.
     // Until the co-tenant has made room, a hold is all the help there is.
@@ -150,6 +165,12 @@ private:
     }
 
     Triple times_us(size_t column) const {
+        Triple times = flooded_us(column);
+        times.slot[0] -= relief * std::max(0.0, times.slot[0] - times.slot[1]);
+        return times;
+    }
+
+    Triple flooded_us(size_t column) const {
         const Triple *setups = &setup_us_[column * stages_.size()], *each = &unit_us_[column * stages_.size()];
         const auto sms = uint32_t(columns_[column]);
         Triple total = empty_us_[column], setup{};

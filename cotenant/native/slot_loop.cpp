@@ -182,7 +182,7 @@ double SlotLoop::measure_us(int64_t tier) {
 }
 
 void SlotLoop::reset(std::optional<Sizer> sizer) {
-    sizer_ = std::move(sizer), drift_ = {}, is_steered_ = false;
+    sizer_ = std::move(sizer), drift_ = {}, relief_ = {}, is_steered_ = false;
     rises_.reset(), is_after_rise_ = {};
     if (sizer_ && sizer_->rise_drift > 0) rises_.emplace(range_.whole, sizer_->lowest(), sizer_->period_us());
     next_ = planned_ = published_ = 0;

@@ -58,7 +58,7 @@ enum Overload : uint32_t { kNone, kLoad, kDrift };
 // RECORD_DTYPE in controller/slots.py. Python sets the status to kIdle or kSkipped when it feeds a slot.
 struct Record {
     uint32_t status, planned_tier, tier, hold, claimed_tier, overload;
-    float predicted_us, latency_us, gpu_us, critical_us, late_us, launch_us, drift, input_us;
+    float predicted_us, latency_us, gpu_us, critical_us, late_us, launch_us, drift, relief, input_us;
     float started_us;  // from the release to the first kernel
 };
 
@@ -113,6 +113,7 @@ private:
         int64_t slot = 0, tier = 0, release_ns = 0, begin_ns = 0;
         uint32_t sequence = 0;
         double gpu_us = 0, reserve_us = 0;  // as predicted with no drift
+        Contention contention{};
     };
 
     Record& record(int64_t slot) const;
@@ -148,6 +149,7 @@ private:
     ClockMap clock_;
     std::optional<Sizer> sizer_;
     Drift drift_;
+    Relief relief_;
     std::optional<Rises> rises_;
     std::array<bool, kTimetableSlots> is_after_rise_{};  // by slot
     std::array<Lane, kLanes> lanes_{};

@@ -44,6 +44,10 @@ class Sizer:
         ``follows_drift``.
     rise_drift : float
         The least drift that is assumed just after a lull. `native/rises.h` says why, and for which slots.
+    relief : float
+        What share of the flooder's contention is left out of a slot with no hold.
+    relief_margin : float
+        If above 0, the slot loop learns the relief, so that predictions stay this share above the GPU times seen.
     """
 
     unheld: Table
@@ -59,6 +63,8 @@ class Sizer:
     drift: float = 0.0
     follows_drift: bool = True
     rise_drift: float = 0.0
+    relief: float = 0.0
+    relief_margin: float = 0.0
 
     @property
     def lowest(self) -> int:
@@ -70,6 +76,8 @@ class Sizer:
     def _tails_us(self, counts: Sequence[int], hold: bool) -> Times:
         table = self.held if hold else self.unheld
         gpu_us = table.gpu_us(counts)
+        if self.relief and not hold:
+            gpu_us = gpu_us - self.relief * np.maximum(0, gpu_us - self.held.gpu_us(counts))
         return gpu_us + self.drift * np.maximum(gpu_us, self.deadline_us / 2) + table.reserve_us
 
     def tail_us(self, counts: Sequence[int], choice: Choice) -> float:
@@ -134,4 +142,5 @@ class Sizer:
         sizer = _native.Sizer(*tables, held.tiers.tolist(), held.stages, held.pieces, self.tiers, self.holds, *limits)
         sizer.steer(self.floor, *self.response)
         sizer.drift, sizer.follows_drift, sizer.rise_drift = self.drift, self.follows_drift, self.rise_drift
+        sizer.relief, sizer.relief_margin = self.relief, self.relief_margin
         return sizer

@@ -154,9 +154,11 @@ void Link::interrupt() const { shutdown(socket_.get(), SHUT_RD); }
 Sizer decode_sizer(const std::string& content) {
     Lists lists(content);
     const std::vector<double> limits = lists.next();
-    return {lists.table(),         lists.table(),      lists.table(),          lists.next<int64_t>(),
-            lists.next<int>(),     lists.next<uint32_t>(), lists.next<int64_t>(), lists.next<bool>(),
-            int64_t(limits.at(0)), limits.at(1),       limits.at(2)};
+    Sizer sizer{lists.table(),         lists.table(),          lists.table(),         lists.next<int64_t>(),
+                lists.next<int>(),     lists.next<uint32_t>(), lists.next<int64_t>(), lists.next<bool>(),
+                int64_t(limits.at(0)), limits.at(1),           limits.at(2)};
+    sizer.relief_margin = limits.at(3);
+    return sizer;
 }
 
 }  // namespace cotenant::l1

@@ -187,6 +187,8 @@ const cotenant_tier& Slots::begin(int64_t number) {
         const Choice choice{record.tier, record.hold && record.tier <= record.planned_tier};
         slot.gpu_us = sizer_->of(slot.entry.counts).gpu_us(choice), slot.reserve_us = sizer_->reserve_us(choice);
         record.predicted_us = float(sizer_->tail_us(choice)), record.drift = float(sizer_->drift);
+        slot.contention = sizer_->contention({record.tier, record.hold != 0}, record.claimed_tier);
+        record.relief = float(sizer_->relief);
     }
     return tier;
 }
@@ -224,6 +226,7 @@ bool Slots::collect(Slot& slot) {
     if (sizer_ && slot.gpu_us > 0) {
         drift_.add(seen_ns, (record.gpu_us - slot.gpu_us) / sizer_->drift_base_us(slot.gpu_us));
         sizer_->drift = drift_.share();
+        sizer_->learn(relief_, slot.contention, record.gpu_us);
     }
     last_seen_ns_ = seen_ns, slot.stage = Stage::kPassed;
     SharedMemory::store(table_.in_use, in_flight_tier());

@@ -36,6 +36,7 @@ private:
         const cotenant_tier* tier = nullptr;
         uint32_t sequence = 0;
         double gpu_us = 0, reserve_us = 0;  // as predicted with no drift
+        Contention contention{};
     };
 
     Slot& at(int64_t number, Stage stage);
@@ -61,6 +62,7 @@ private:
     HoldTable holds_;
     ClockMap clock_;
     Drift drift_;
+    Relief relief_;
     std::unique_ptr<Sizer> offered_;
     std::atomic<bool> is_offered_{false};
     Sizer* sizer_ = nullptr;

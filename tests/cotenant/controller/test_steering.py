@@ -59,7 +59,7 @@ def test_a_cotenant_on_the_whole_card_teaches_nothing():
     for tick in range(1, 60):
         records["status"], records["claimed_tier"] = DONE, 132 if tick % 20 < 10 else 8
         steering.update(tick * 0.021, records, 0)
-    assert steering.figures() == {"elasticity": 0.75, "hold_cost": 1, "comparisons": 0}
+    assert steering.figures() == {"elasticity": 0.75, "hold_cost": 1, "comparisons": 0, "relief": 0}
 
 
 @pytest.mark.parametrize(("other_tier", "comparisons"), [(8, 0), (56, 5)])

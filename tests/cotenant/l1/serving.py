@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from cotenant.hbm_guard.holds import TABLE_DTYPE
-from tests.hosts import until
+from tests.hosts import CLAIMS, until
 
 
 class Served:
@@ -49,13 +49,21 @@ class Served:
         self.said += done.stderr
         return done.stdout and json.loads(done.stdout)
 
-    def _read(self, name, size):
+    def _open(self, name, mode):
         for file in Path(f"/proc/{self.process.pid}/fd").iterdir():
             with suppress(FileNotFoundError):
                 if name in os.readlink(file):  # noqa: PTH115
-                    with file.open("rb") as stream:
-                        return stream.read(size)
+                    return file.open(mode)
         raise AssertionError(f"the host has no {name}")
+
+    def _read(self, name, size):
+        with self._open(name, "rb") as stream:
+            return stream.read(size)
+
+    def claim(self, tier):
+        """As a co-tenant does."""
+        with self._open("cotenant-timetable", "r+b") as stream:
+            os.pwrite(stream.fileno(), struct.pack("q", tier), CLAIMS)
 
     def floor(self):
         """With the tier that is in use."""

@@ -18,17 +18,20 @@ from tests.hosts import until
 SLOW = ("--slot-us", 5000, "--deadline-us", 100_000)
 
 
-@pytest.fixture
-def profile(linked_cli, monkeypatch):
-    """By it, the puppet's worst slot needs 16 SMs and a hold, and one of a single unit needs no hold."""
+def save_profile(linked_cli, monkeypatch, range_us, **sm_us):
     monkeypatch.setenv("COTENANT_CACHE_DIR", linked_cli.environment["COTENANT_CACHE_DIR"])
     made = Profile("Fake GPU", 24, "13.5", Declaration("puppet", 0, 0, ()).build)
     for kind in (Kind("pusch", 4, "pusch"), Kind("srs", 2, "srs")):
-        sm_us = {"alone": 1000, "contended": 1e6, "held": 2e5, "critical": 1000}
         curves = {name: Fit(Terms([8], [1], [1], [each]), 0, 1) for name, each in sm_us.items()}
-        made.kinds[kind.key] = KindFit(kind, 2, 1e5, curves, dict.fromkeys(curves, (0, 0, 0, 0)))
+        made.kinds[kind.key] = KindFit(kind, 2, range_us, curves, dict.fromkeys(curves, (0, 0, 0, 0)))
     made.save()
     return made
+
+
+@pytest.fixture
+def profile(linked_cli, monkeypatch):
+    """By it, the puppet's worst slot needs 16 SMs and a hold, and one of a single unit needs no hold."""
+    return save_profile(linked_cli, monkeypatch, 1e5, alone=1000, contended=1e6, held=2e5, critical=1000)
 
 
 @pytest.fixture
@@ -103,6 +106,26 @@ def test_slots_are_sized_held_and_released(serve, join, profile):
     slots = host.cli.slots(host.finish()["record"])
     assert [each["status"] for each in slots] == ["done", "done", "skipped", "idle", "done", "idle"]
     assert [each["hold"] for each in slots[:2]] == ["0", "1"]
+
+
+def test_the_l1_learns_that_its_cotenant_contends_little(serve, join, linked_cli, monkeypatch):
+    save_profile(linked_cli, monkeypatch, 1e6, alone=2e6, contended=1.4e7, held=2e6, critical=1000)
+    linked_cli.environment["FAKE_CUDA_WATTS"] = "100"
+    host = serve("--slot-us", 5000, "--deadline-us", 1_000_000)
+    l1 = join(host)
+
+    def holds_two_units():
+        before = host.holds()["published"]
+        l1.slot(2, 0)
+        return host.holds()["published"] > before
+
+    for rounds in range(100):  # noqa: B007
+        if not holds_two_units():
+            break
+        for _ in range(256):
+            host.claim(16)  # again and again, as the host drops a claim that has no owner
+            l1.slot(1, 0)
+    assert 2048 // 256 <= rounds < 99
 
 
 def test_slots_need_neither_the_host_nor_the_heap(serve, join, profile):

@@ -71,7 +71,8 @@ def test_the_terminal_shows_causes_gaps_and_the_loop():
     summary = {
         **SETTINGS,
         **statistics.figures(),
-        **dict.fromkeys(["fronthaul", "cotenant", "power", "response", "interrupted"]),
+        **dict.fromkeys(["fronthaul", "cotenant", "power", "interrupted"]),
+        "response": {"comparisons": 0, "relief": 0.55},
         "synthetic": True,
         "gpu": "H200",
         "failures": [],
@@ -88,5 +89,6 @@ def test_the_terminal_shows_causes_gaps_and_the_loop():
     assert "3 past the deadline of 500 µs: 1 from GPU time, 2 from a restart of the radio" in shown
     assert "2 slots (3.5 s) from slot 4,000: [red]it died" in shown
     assert "and 2 earlier, of 4 slots in all" in shown
+    assert "planning for 45% of the flooder's contention" in shown
     assert "on core 7, normal priority, memory locked" in shown
     assert "runs/1 (3 slots could not be written)" in shown

@@ -109,12 +109,13 @@ terms = st.builds(
     st.builds(Response, st.sampled_from([0, 0.3, 1.2]), st.sampled_from([0, 0.7, 1.5])),
     st.sampled_from([0, 8, 40]),
     st.sampled_from([0, 0.13]),
+    st.sampled_from([0, 0.35, 1]),
 )
 def test_the_native_sizer_agrees_and_meets_the_deadline_when_it_can(
-    model, stages, slots, holds, deadline_us, response, floor, drift
+    model, stages, slots, holds, deadline_us, response, floor, drift, relief
 ):
     tables = [Curve(own, stages, [1, 16, 1, 3]).table(COLUMNS, with_margins=True) for own in model]
-    sizer = Sizer(*tables, TIERS, holds, 132, 500, deadline_us, response, floor, drift)
+    sizer = Sizer(*tables, TIERS, holds, 132, 500, deadline_us, response, floor, drift, relief=relief)
     choices = [sizer.choose(counts) for counts in slots]
     assert sizer.to_native().choose_each([count for counts in slots for count in counts])[0] == choices
     allowed = [Choice(tier, hold) for tier in TIERS if tier >= floor for hold in holds]
