@@ -42,23 +42,14 @@ double SlotLoop::review(int64_t slot, int64_t release_ns) {
     return sizer_->hold_us(choice.tier);
 }
 
-void SlotLoop::predict(Lane& lane) {
-    Record& entry = record(lane.slot);
-    // A slot gets more SMs than were planned when the co-tenant cannot honour its hold.
-    const Choice choice{lane.tier, entry.hold && lane.tier <= entry.planned_tier};
-    lane.gpu_us = sizer_->of(counts(lane.slot)).gpu_us(choice), lane.reserve_us = sizer_->reserve_us(choice);
-    entry.predicted_us = float(sizer_->tail_us(choice)), entry.drift = float(sizer_->drift);
-    lane.contention = sizer_->contention({lane.tier, entry.hold != 0}, entry.claimed_tier);
-    entry.relief = float(sizer_->relief);
-}
-
 // Waiting for the loop itself, or for the slot before, is not this slot's doing.
 void SlotLoop::observe(const Lane& lane, int64_t seen_ns, int64_t gpu_ns) {
-    sizer_->learn(relief_, lane.contention, record(lane.slot).gpu_us);
+    const Prediction& predicted = lane.predicted;
+    sizer_->learn(relief_, predicted.contention, record(lane.slot).gpu_us);
     if (!sizer_->follows_drift) return;
     const double own_us = microseconds(seen_ns - std::max(lane.begin_ns, last_seen_ns_));
-    const double excess_us = std::max<double>(microseconds(gpu_ns), own_us - lane.reserve_us) - lane.gpu_us;
-    drift_.add(last_seen_ns_ = seen_ns, excess_us / sizer_->drift_base_us(lane.gpu_us));
+    const double excess_us = std::max<double>(microseconds(gpu_ns), own_us - predicted.reserve_us) - predicted.gpu_us;
+    drift_.add(last_seen_ns_ = seen_ns, excess_us / sizer_->drift_base_us(predicted.gpu_us));
     sizer_->drift = drift_.share();
 }
 

@@ -119,7 +119,7 @@ void SlotLoop::launch(int index, const Batch& batch, int64_t begin_ns) {
     entry.late_us = std::max(entry.late_us, microseconds(begin_ns - batch.release_ns));
     entry.tier = uint32_t(tier.sms);
     entry.claimed_tier = uint32_t(left_free(claims_, range_));
-    if (sizer_) predict(lanes_[index]);
+    if (sizer_) lanes_[index].predicted = predict(*sizer_, counts(batch.slot), entry);
 }
 
 void SlotLoop::release(int64_t slot, int64_t release_ns) {

@@ -62,6 +62,22 @@ struct Record {
     float started_us;  // from the release to the first kernel
 };
 
+// What a finished slot is compared with.
+struct Prediction {
+    double gpu_us = 0, reserve_us = 0;  // with no drift
+    Contention contention{};
+};
+
+// Of a slot that has been launched, and so has its tier and its claim. It notes the prediction in the record too.
+inline Prediction predict(Sizer& sizer, const uint32_t* counts, Record& record) {
+    // A slot gets more SMs than were planned when the co-tenant cannot honour its hold.
+    const Choice choice{record.tier, record.hold && record.tier <= record.planned_tier};
+    record.predicted_us = float(sizer.of(counts).tail_us(choice));
+    record.drift = float(sizer.drift), record.relief = float(sizer.relief);
+    const Contention contention = sizer.contention({record.tier, record.hold != 0}, record.claimed_tier);
+    return {sizer.gpu_us(choice), sizer.reserve_us(choice), contention};
+}
+
 struct Tier {
     int64_t sms;
     uintptr_t stream;
@@ -112,8 +128,7 @@ private:
         bool busy = false;
         int64_t slot = 0, tier = 0, release_ns = 0, begin_ns = 0;
         uint32_t sequence = 0;
-        double gpu_us = 0, reserve_us = 0;  // as predicted with no drift
-        Contention contention{};
+        Prediction predicted{};
     };
 
     Record& record(int64_t slot) const;
@@ -126,7 +141,6 @@ private:
     void size(int64_t slot);
     void size_in_turn(int64_t slot);
     double review(int64_t slot, int64_t release_ns);
-    void predict(Lane& lane);
     void observe(const Lane& lane, int64_t seen_ns, int64_t gpu_ns);
     void plan(int64_t end);
     void publish_hold(int64_t slot, int64_t release_ns, const Pace& pace);

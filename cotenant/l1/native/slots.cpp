@@ -182,14 +182,7 @@ const cotenant_tier& Slots::begin(int64_t number) {
     slot.stage = Stage::kBegun;
     record.tier = tier.num_sms, record.claimed_tier = uint32_t(left_free(claims_, range_));
     record.late_us = microseconds(std::max<int64_t>(0, slot.begin_ns - slot.release_ns));
-    if (sizer_ && !slot.entry.order) {
-        // A slot gets more SMs than were planned when the co-tenant cannot honour its hold.
-        const Choice choice{record.tier, record.hold && record.tier <= record.planned_tier};
-        slot.gpu_us = sizer_->of(slot.entry.counts).gpu_us(choice), slot.reserve_us = sizer_->reserve_us(choice);
-        record.predicted_us = float(sizer_->tail_us(choice)), record.drift = float(sizer_->drift);
-        slot.contention = sizer_->contention({record.tier, record.hold != 0}, record.claimed_tier);
-        record.relief = float(sizer_->relief);
-    }
+    if (sizer_ && !slot.entry.order) slot.predicted = predict(*sizer_, slot.entry.counts, record);
     return tier;
 }
 
@@ -223,10 +216,10 @@ bool Slots::collect(Slot& slot) {
     record.started_us = microseconds(end_ns - gpu_ns - clock_.to_gpu(release_ns));
     slot.entry.own_us = std::max(record.gpu_us, microseconds(seen_ns - std::max(release_ns, last_seen_ns_)));
     // The L1 polls when it likes, so only the GPU's own time can show a drift.
-    if (sizer_ && slot.gpu_us > 0) {
-        drift_.add(seen_ns, (record.gpu_us - slot.gpu_us) / sizer_->drift_base_us(slot.gpu_us));
+    if (const Prediction& predicted = slot.predicted; sizer_ && predicted.gpu_us > 0) {
+        drift_.add(seen_ns, (record.gpu_us - predicted.gpu_us) / sizer_->drift_base_us(predicted.gpu_us));
         sizer_->drift = drift_.share();
-        sizer_->learn(relief_, slot.contention, record.gpu_us);
+        sizer_->learn(relief_, predicted.contention, record.gpu_us);
     }
     last_seen_ns_ = seen_ns, slot.stage = Stage::kPassed;
     SharedMemory::store(table_.in_use, in_flight_tier());

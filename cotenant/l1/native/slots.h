@@ -35,8 +35,7 @@ private:
         int64_t release_ns = 0, begin_ns = 0;
         const cotenant_tier* tier = nullptr;
         uint32_t sequence = 0;
-        double gpu_us = 0, reserve_us = 0;  // as predicted with no drift
-        Contention contention{};
+        Prediction predicted{};
     };
 
     Slot& at(int64_t number, Stage stage);
