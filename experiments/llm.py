@@ -23,7 +23,7 @@ from cotenant.page.results import HEADLINE_SLOTS
 from cotenant.report.statistics import Statistics
 from cotenant.storage import cache_dir
 from cotenant.tenants import preload
-from cotenant.tenants.adapters.hooks import OWN_ATTENTION
+from cotenant.tenants.adapters.hooks import wants_own_attention
 from cotenant.tenants.command import Command
 from cotenant.tenants.load import Load
 from cotenant.tenants.tokens import Tokens
@@ -195,7 +195,7 @@ def main() -> None:
     setting = Setting(arguments.model, sys.argv[split + 1 :], arguments.work_slots, arguments.out.parent)
     parts = {name: partial(PARTS[name], setting) for name in arguments.parts}
     settings = {"model": setting.model, "options": setting.options, "work_slots": setting.work_slots}
-    measure_parts(arguments.out, parts, **settings, own_attention=os.environ.get(OWN_ATTENTION) == "1")
+    measure_parts(arguments.out, parts, **settings, own_attention=wants_own_attention())
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """What the plugin needs of vLLM. It is checked at every start, and against the source of releases by the tests."""
 
+import os
+
 TESTED_VERSION = "0.26.0"
 
 HOOKS = {
@@ -24,5 +26,7 @@ cotenant = cotenant_adapters.vllm_plugin:register
 cotenant = cotenant_adapters.vllm_tokens:TokenLogger
 """
 
-OWN_ATTENTION = "COTENANT_OWN_ATTENTION"
-"""With this variable at 1, our attention decodes. It is as accurate as FlashAttention, but moves the logits more."""
+
+def wants_own_attention() -> bool:
+    """Whether our attention is to decode. It is as accurate as FlashAttention, but moves the logits more."""
+    return os.environ.get("COTENANT_OWN_ATTENTION") == "1"

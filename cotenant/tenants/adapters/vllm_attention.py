@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +10,7 @@ import torch
 
 from . import counters, linear, pieces, shim
 from .attention import Decoding, is_cache, store
-from .hooks import OWN_ATTENTION
+from .hooks import wants_own_attention
 
 # FlashAttention's arguments that make a `Decoding`; that have a value for each head of the cache; and the rest that
 # we know. The scales count only for an FP8 cache.
@@ -53,7 +52,7 @@ def _run_in_pieces(stock: Callable[..., Any], given: dict[str, Any]) -> None:
 def instead_of_attention(stock: Callable[..., Any]) -> Callable[..., Any]:
     """Wrap ``flash_attn_varlen_func``. A call with anything that we do not know goes to it as it is."""
     defaults = {name: each.default for name, each in inspect.signature(stock).parameters.items()}
-    may_decode = os.environ.get(OWN_ATTENTION) == "1"
+    may_decode = wants_own_attention()
 
     def is_default(name: str, value: object) -> bool:
         return value is None or (isinstance(value, int | float) and value == defaults.get(name))
