@@ -15,7 +15,7 @@ from experiments.tables import DOCS, RESULTS
 
 PICTURE = DOCS / "retained.png"
 
-_MODELS = {"Llama-8B, BF16": "llm-8b.json", "Llama-70B, FP8": "llm-70b.json"}
+_MODELS = {"Llama-8B, our attention": "llm-8b-own-attention.json", "Llama-8B, default attention": "llm-8b.json"}
 _STYLES = (("o", "#0072b2", "left"), ("s", "#d55e00", "right"))  # marker, colour, and the label's end at the marker
 _SCENARIOS = ("typical", "bursty", "memory")
 _PUBLISHED = 0.74  # by the Beaver paper
