@@ -85,8 +85,9 @@ def _origins(parts: Mapping[str, Figures]) -> str:
 
 
 def table(parts: Mapping[str, Figures]) -> str:
-    """It has the runs and the columns for which there are figures."""
-    runs = [run for part in parts.values() for run in part["runs"].items()]
+    """It has the runs and the columns for which there are figures. A baseline that the parts share stands once."""
+    every = [run for part in parts.values() for run in part["runs"].items()]
+    runs = [run for index, run in enumerate(every) if run[0] != "stock" or run not in every[:index]]
     cells = [(name, {column: _cell(column, run) for column in _COLUMNS}) for name, run in runs]
     columns = [column for column in _COLUMNS if any(own[column] for _, own in cells)]
     rows = [_row([name, *(own[column] for column in columns)]) for name, own in cells if any(own.values())]

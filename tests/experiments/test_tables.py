@@ -24,6 +24,13 @@ def test_each_part_of_a_table_keeps_its_own_commit():
     ]
 
 
+def test_a_shared_baseline_stands_once_and_another_one_stays():
+    parts = {
+        name: part("abc", {"stock": {"tokens": {"per_s": rate}}}) for name, rate in zip("abc", (7, 7, 8), strict=True)
+    }
+    assert tables.table(parts).splitlines()[2:-2] == ["| stock | 7 |", "| stock | 8 |"]
+
+
 def test_only_a_headline_s_length_gives_a_p999():
     def run(work_slots):
         radio = {"work_slots": work_slots, "misses": 2, "latency_us": {"p99": 400.2, "p999": None}}
