@@ -11,7 +11,7 @@ import pytest
 from cotenant.tenants.adapters.hooks import ENTRY_POINTS, FLASH_ATTENTION, HOOKS, STATS, TESTED_VERSION
 from tests.hosts import until
 
-NEWEST_VERSION = "0.35.0"
+NEWEST_VERSION = "0.36.0"
 STAND_IN = {
     "__init__": "import os; __version__ = os.environ['VERSION']",
     "engine/arg_utils": "class EngineArgs:\n def create_engine_config(self): return 'config'",
