@@ -175,6 +175,7 @@ def on_own_terms(
 
 PARTS: dict[str, Callable[[Setting], Runs]] = {
     "shared": shared,
+    "typical": partial(on_own_terms, "typical", "typical", Mode.FULL),
     "massive": partial(on_own_terms, "massive", "massive", Mode.FULL),
     "steps": partial(on_own_terms, "steps", "memory", Mode.FULL, sm_step=2),
     "slices": partial(on_own_terms, "slices", "bursty", Mode.FULL, slice_us=500),
