@@ -26,6 +26,7 @@ from cotenant.tenants import preload
 from cotenant.tenants.adapters.hooks import wants_own_attention
 from cotenant.tenants.command import Command
 from cotenant.tenants.load import Load
+from cotenant.tenants.rounds import TOKEN_IDS
 from cotenant.tenants.tokens import Tokens
 from experiments import llamas
 from experiments.bench import Bench, open_bench
@@ -33,6 +34,8 @@ from experiments.beside import beside, logged
 from experiments.parts import entry_point, parse, parser_of
 from experiments.store import Figures, Runs, measure_parts
 
+# With no tokenizer, vLLM does not check a prompt, and a token outside the vocabulary ends it.
+MODELS = [name for name, (*_, vocabulary) in llamas.SHAPES.items() if vocabulary > TOKEN_IDS[-1]]
 ALONE_S = 8.0  # of rounds, where no slots are counted
 # What vLLM's log says as each phase of its start begins.
 _PHASES = {
@@ -189,7 +192,7 @@ PARTS: dict[str, Callable[[Setting], Runs]] = {
 @entry_point
 def main() -> None:
     parser = parser_of(__doc__, HEADLINE_SLOTS)
-    parser.add_argument("model", choices=llamas.SHAPES)
+    parser.add_argument("model", choices=MODELS)
     split = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
     arguments = parse(parser, PARTS, sys.argv[1:split])
     os.environ.update(llamas.ENVIRONMENT)

@@ -15,11 +15,16 @@ from cotenant.controller.channel import Channel, serve
 from cotenant.errors import CotenantError
 
 REQUESTS, TOKENS_IN, TOKENS_OUT = 64, 512, 256
-_TOKEN_IDS = range(1_000, 30_000)  # ordinary tokens in every usual vocabulary
+TOKEN_IDS = range(1_000, 30_000)  # ordinary tokens in every usual vocabulary
 _TIMEOUT_S = 240
+_EXCERPT_BYTES = 400
 
 Arrivals = list[tuple[float, int]]
 """When a part of an answer came, and the answer's tokens so far."""
+
+
+def _excerpt(answer: bytes) -> str:
+    return " ".join(answer[:_EXCERPT_BYTES].decode(errors="replace").split())
 
 
 class _Server:
@@ -38,7 +43,7 @@ class _Server:
         connection.request("POST" if body else "GET", self._root + path, json.dumps(body) if body else None, headers)
         response = connection.getresponse()
         if response.status != 200 and (body or response.status < 500):
-            said = " ".join(response.read(400).decode(errors="replace").split())
+            said = _excerpt(response.read(_EXCERPT_BYTES))
             raise CotenantError(f"{self._url} answered {path} with status {response.status}: {said}")
         return response
 
@@ -53,6 +58,13 @@ class _Server:
         except (ValueError, LookupError, TypeError):
             raise CotenantError(f"{self._url} does not list its models as an OpenAI-compatible server does") from None
 
+    def _tokens_so_far(self, event: bytes) -> int:
+        """A server that fails after its status was sent says why in an event."""
+        try:
+            return int(json.loads(event)["usage"]["completion_tokens"])
+        except (ValueError, LookupError, TypeError, OverflowError):
+            raise CotenantError(f"{self._url} sent this in place of a count of tokens: {_excerpt(event)}") from None
+
     def complete(self, model: str, prompt: list[int]) -> Arrivals:
         body = {"model": model, "prompt": prompt, "max_tokens": TOKENS_OUT, "temperature": 0, "ignore_eos": True}
         body |= {"stream": True, "stream_options": {"include_usage": True, "continuous_usage_stats": True}}
@@ -61,11 +73,11 @@ class _Server:
             with closing(self._connect(_TIMEOUT_S)) as connection:
                 for line in self._ask(connection, "/v1/completions", body):
                     if line.startswith(b"data: {"):
-                        count = json.loads(line[6:])["usage"]["completion_tokens"]
+                        count = self._tokens_so_far(line[6:])
                         if count > arrivals[-1][1]:
                             arrivals.append((time.monotonic(), count))
-        except (OSError, HTTPException, ValueError, LookupError, TypeError) as error:
-            raise CotenantError(f"a request to {self._url} broke off: {error!r}") from None
+        except (OSError, HTTPException, ValueError) as error:
+            raise CotenantError(f"a request to {self._url} broke off: {error}") from None
         if arrivals[-1][1] != TOKENS_OUT:
             raise CotenantError(f"{self._url} gave {arrivals[-1][1]} tokens, not the {TOKENS_OUT} that were asked for")
         return arrivals
@@ -93,7 +105,7 @@ def _main(channel: Channel) -> None:
         if request["type"] == "model":
             channel.send("model", model=server.model())
             continue
-        prompts = [rng.choices(_TOKEN_IDS, k=TOKENS_IN) for _ in range(REQUESTS)]
+        prompts = [rng.choices(TOKEN_IDS, k=TOKENS_IN) for _ in range(REQUESTS)]
         with ThreadPoolExecutor(REQUESTS) as threads:
             answers = list(threads.map(server.complete, [request["model"]] * REQUESTS, prompts))
         channel.send("round", **summarise(answers))

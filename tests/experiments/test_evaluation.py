@@ -87,8 +87,12 @@ def test_a_run_of_no_slots_is_refused(cli):
     assert "above 0, got '0'" in cli("out.json", "--work-slots", 0, status=2, module="experiments.switch").stderr
 
 
+def test_a_model_that_lacks_the_load_s_tokens_is_refused(cli):
+    assert "invalid choice: 'tiny'" in cli("out.json", "tiny", status=2, module="experiments.llm").stderr
+
+
 def test_a_server_s_parts_share_one_stock_baseline(experiment):
-    parts = experiment("llm", "tiny", "shared", "steps", "beaver-memory", "--work-slots", 3)
+    parts = experiment("llm", "8b", "shared", "steps", "beaver-memory", "--work-slots", 3)
     assert len({runs["stock"]["tokens"]["per_s"] for runs in parts.values()}) == 1
     assert parts["steps"]["start"]["terms"]["sm_step"] == 2
     assert parts["beaver-memory"]["start"]["terms"]["gate"] == "flag"

@@ -1,4 +1,4 @@
-"""``server.py PORT [FAULT]``: a stand-in for ``vllm serve``, on loopback."""
+"""``server.py PORT [FAULT]``: a stand-in for ``vllm serve``, on loopback. FAULT is ``bad``, or an event to send."""
 
 import json
 import sys
@@ -26,11 +26,14 @@ class Handler(BaseHTTPRequestHandler):
         prefix = tuple(request["prompt"][:16])
         is_valid = len(request["prompt"]) == 512 and request["ignore_eos"] and prefix not in PROMPTS
         PROMPTS.add(prefix)
-        if FAULT or not is_valid:
+        if FAULT == ["bad"] or not is_valid:
             self.start(400)
             self.wfile.write(b"the prompt is too long")
             return
         self.start()
+        if FAULT:
+            self.wfile.write(f"data: {FAULT[0]}\n\n".encode())
+            return
         for count in range(64, request["max_tokens"] + 1, 64):
             time.sleep(0.02)
             self.wfile.write(f"data: {json.dumps({'usage': {'completion_tokens': count}})}\n\n".encode())

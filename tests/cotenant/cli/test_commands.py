@@ -105,6 +105,15 @@ def test_a_server_that_refuses_requests_fails_the_run(fake_cli, tiny, port):
     assert "status 400: the prompt is too long" in failures[0]
 
 
+@pytest.mark.parametrize(
+    "event", ['{"error": {"message": "the engine died"}}', '{"usage": null}', '{"usage": {"completion_t']
+)
+def test_an_answer_that_fails_midway_is_quoted(fake_cli, tiny, port, event):
+    url = f"http://127.0.0.1:{port}"
+    _, failures, _ = run(fake_cli, tiny, "--load", url, "--", sys.executable, SERVER, port, event)
+    assert failures[0].endswith(f"{url} sent this in place of a count of tokens: {event}")
+
+
 def test_another_server_at_the_address_is_not_measured(fake_cli, tiny, port):
     with subprocess.Popen([sys.executable, SERVER, str(port)]) as server, socket.socket() as probe:
         until(lambda: probe.connect_ex(("127.0.0.1", port)) == 0)
