@@ -18,7 +18,7 @@ PICTURE = DOCS / "retained.png"
 _FILE = "llm-70b.json"
 # The part that has each scenario, by mode.
 _PARTS = {
-    "full": {"typical": "shared", "massive": "massive", "memory": "shared"},
+    "full": {"typical": "typical", "massive": "massive", "memory": "shared"},
     "beaver, our build of that policy": {each: f"beaver-{each}" for each in ("typical", "massive", "memory")},
 }
 _STYLES = (("o", "#0072b2", "bottom"), ("s", "#d55e00", "top"))  # marker, colour, and the label's edge at the marker
