@@ -77,7 +77,7 @@ class _Server:
                         if count > arrivals[-1][1]:
                             arrivals.append((time.monotonic(), count))
         except (OSError, HTTPException, ValueError) as error:
-            raise CotenantError(f"a request to {self._url} broke off: {error}") from None
+            raise CotenantError(f"a request to {self._url} broke off: {error!r}") from None
         if arrivals[-1][1] != TOKENS_OUT:
             raise CotenantError(f"{self._url} gave {arrivals[-1][1]} tokens, not the {TOKENS_OUT} that were asked for")
         return arrivals
