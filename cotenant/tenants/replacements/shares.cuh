@@ -25,8 +25,8 @@ struct Shares {
     __device__ u32 place(u32 sharer, u32 tile) const { return 2 * sharer + (first_step(sharer) < tile * steps); }
 
     // Calls `visit` with each of a worker's segments, for as long as it returns true.
-    template <class ControlClient>
-    __device__ void each(u32 worker, ControlClient visit) const {
+    template <class Visit>
+    __device__ void each(u32 worker, Visit visit) const {
         u32 step = worker < sharers ? first_step(worker) : 0, whole = left_over + worker;
         const u32 end = worker < sharers ? first_step(worker + 1) : 0;
 #pragma unroll 1
