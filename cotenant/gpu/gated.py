@@ -9,7 +9,7 @@ from cotenant.gpu.device import Gpu, Library
 from cotenant.gpu.ptxas import Ptxas
 from cotenant.hbm_guard.fatbin import Target
 from cotenant.hbm_guard.guard import guard_ptx
-from cotenant.hbm_guard.holds import TABLE_SYMBOL
+from cotenant.hbm_guard.holds import TABLE_SYMBOL, TIER_SYMBOL
 from cotenant.hbm_guard.rewriter import Gating
 
 
@@ -28,9 +28,15 @@ def build(source: Path, arch: int, gate: Gate | None, suffix: str = "", /, **def
     return guarded.cubin if gate else guarded.plain_cubin
 
 
-def load(gpu: Gpu, source: Path, holds: int | None, gate: Gate = Gate.TIMETABLE, **defines: int) -> Library:
-    """Load ``source``, with gates that read the hold table at the device address ``holds``, if that is given."""
+def load(
+    gpu: Gpu, source: Path, holds: int | None, gate: Gate = Gate.TIMETABLE, *, tier_word: int = 0, **defines: int
+) -> Library:
+    """Load ``source``, with gates that read the hold table at the device address ``holds``, if that is given.
+
+    ``tier_word`` is the device address for `TIER_SYMBOL`.
+    """
     library = gpu.load(build(source, gpu.info.arch, None if holds is None else gate, **defines))
     if holds is not None:
         library.set_pointer(TABLE_SYMBOL, holds)
+        library.set_pointer(TIER_SYMBOL, tier_word)
     return library

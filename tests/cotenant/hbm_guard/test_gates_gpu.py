@@ -9,7 +9,7 @@ from cotenant.engine.linear import VALUE_TYPES, from_tiles
 from cotenant.engine.resources import Pool
 from cotenant.gc.pairs import create_partitions
 from cotenant.gpu.gated import load
-from cotenant.hbm_guard.holds import FLAGS_OFFSET, MAX_WAIT_NS, TABLE_DTYPE
+from cotenant.hbm_guard.holds import FLAGS_OFFSET, MAX_WAIT_NS, TABLE_DTYPE, TIER_SHIFT
 from cotenant.tenants.engine import BATCH, WIDTH, Engine
 from cotenant.tenants.flooder import Flooder
 from cotenant.tenants.fma import Fma
@@ -35,13 +35,13 @@ class Holds:
         table = np.zeros(1, TABLE_DTYPE)
         table["published"], table["released"], table["trust_ns"] = len(spans), released, 200_000
         table["expired"] = expired
-        for number, (start_ns, lease_ns) in enumerate(spans, 1):
-            table["holds"][0, number] = (start_ns, lease_ns, lease_ns // 2)
+        for number, (start_ns, lease_ns, tier) in enumerate(spans, 1):
+            table["holds"][0, number] = (start_ns, lease_ns, tier << TIER_SHIFT | min(lease_ns // 2, MAX_WAIT_NS))
         self.gpu.write(self.address, table)
 
     def flicker(self):
         now = self.time_ns()
-        self.publish([(now + 300_000 * n, 150_000) for n in range(1, 31)])
+        self.publish([(now + 300_000 * n, 150_000, 8) for n in range(1, 31)])
 
 
 @pytest.fixture
@@ -60,7 +60,7 @@ def test_a_loop_does_not_turn_during_unreleased_holds(gpu, holds, half, ended):
     times = gpu.allocate(8 * count)
     graph = half.capture(lambda stream: stream.launch(kernel, 1, times, np.uint32(count)))
     starts = holds.time_ns() + 20_000_000 + 2_000_000 * np.arange(5)
-    holds.publish([(start, 1_000_000) for start in starts], **ended)
+    holds.publish([(start, 1_000_000, 8) for start in starts], **ended)
     graph.launch()
     half.wait()
     seen = gpu.read(times, np.int64, count)
@@ -75,9 +75,30 @@ def test_a_loop_does_not_turn_during_unreleased_holds(gpu, holds, half, ended):
 def test_a_gate_gives_up_on_a_hold_that_never_ends(gpu, holds):
     kernel = load(gpu, KERNELS, holds.address).kernel("pass_gate", 1)
     start = holds.time_ns()
-    holds.publish([(start, 2_000_000_000)])
+    holds.publish([(start, 2_000_000_000, 8)])
     before = holds.time_ns()
     assert before + MAX_WAIT_NS <= holds.time_ns(kernel) < start + 2_000_000_000
+
+
+@pytest.mark.parametrize("tiers", [[16], [8, 16], [16, 8]], ids=str)
+def test_a_gate_does_not_wait_on_the_sms_of_any_open_hold(gpu, holds, tiers):
+    word, times = gpu.allocate(4), gpu.allocate(16)
+    plain, gated = (load(gpu, KERNELS, table, tier_word=word).kernel("pass_gate", 1) for table in (None, holds.address))
+
+    def enqueue(stream):
+        stream.launch(plain, 1, times)
+        stream.launch(gated, 1, times + 8)
+
+    graph = gpu.stream.capture(enqueue)
+    holds.publish([(holds.time_ns(), 2_000_000_000, tier) for tier in tiers])
+    waits = []
+    for tier in (0, 16, 8, 24):  # a kernel that passed the holds leaves them in force for the next
+        gpu.write(word, np.array([tier], np.uint32))
+        graph.launch()
+        gpu.stream.wait()
+        before, after = gpu.read(times, np.int64, 2)
+        waits.append(after - before >= MAX_WAIT_NS)
+    assert waits == [False, True, False, True]
 
 
 def test_divergent_code_is_bit_identical_when_gated(gpu, holds, half):
