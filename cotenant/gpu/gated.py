@@ -13,30 +13,42 @@ from cotenant.hbm_guard.holds import TABLE_SYMBOL, TIER_SYMBOL
 from cotenant.hbm_guard.rewriter import Gating
 
 
-def build(source: Path, arch: int, gate: Gate | None, suffix: str = "", /, **defines: int | str) -> bytes:
+def build(
+    source: Path, arch: int, gate: Gate | None, suffix: str = "", with_ranges: bool = False, /, **defines: int | str
+) -> bytes:
     """Return the cubin of ``source`` for ``arch`` and its ``suffix``, as in sm_90a, with gates unless ``gate`` is None.
 
-    Both builds come from the same PTX through the same assembler, so only the gates differ.
+    Both builds come from the same PTX through the same assembler, so only the gates differ. ``with_ranges`` adds a
+    copy of each kernel that can be cut (`hbm_guard/ranges.py`).
     """
     ptx = compile_ptx(source, f"{arch}{suffix}", **defines)
-    guarded = guard_ptx(ptx, str(source), Target(arch, suffix), Ptxas(), {}, Gating(gate or Gate.TIMETABLE))
+    guarded = guard_ptx(ptx, str(source), Target(arch, suffix), Ptxas(), {}, Gating(gate, with_ranges=with_ranges))
     for kernel, verdict in guarded.verdicts.items():
         if verdict.reason:
             raise CompileError(f"{kernel} could not be gated: {verdict.reason}")
     if not guarded.cubin:  # and no kernel needed a gate
         raise CompileError(f"{source} does not assemble for sm_{arch}{suffix}")
-    return guarded.cubin if gate else guarded.plain_cubin
+    return guarded.cubin
 
 
 def load(
-    gpu: Gpu, source: Path, holds: int | None, gate: Gate = Gate.TIMETABLE, *, tier_word: int = 0, **defines: int
+    gpu: Gpu,
+    source: Path,
+    holds: int | None,
+    gate: Gate = Gate.TIMETABLE,
+    *,
+    tier_word: int = 0,
+    with_ranges: int = False,  # not bool, which a type checker refuses beside **defines
+    **defines: int,
 ) -> Library:
     """Load ``source``, with gates that read the hold table at the device address ``holds``, if that is given.
 
-    ``tier_word`` is the device address for `TIER_SYMBOL`.
+    ``tier_word`` is the device address for `TIER_SYMBOL`. With gates, or ``with_ranges``, each kernel that can be cut
+    has a copy.
     """
-    library = gpu.load(build(source, gpu.info.arch, None if holds is None else gate, **defines))
-    if holds is not None:
-        library.set_pointer(TABLE_SYMBOL, holds)
-        library.set_pointer(TIER_SYMBOL, tier_word)
+    if holds is None:
+        return gpu.load(build(source, gpu.info.arch, None, "", with_ranges, **defines))
+    library = gpu.load(build(source, gpu.info.arch, gate, "", True, **defines))
+    library.set_pointer(TABLE_SYMBOL, holds)
+    library.set_pointer(TIER_SYMBOL, tier_word)
     return library

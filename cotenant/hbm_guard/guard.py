@@ -1,6 +1,7 @@
 """Gate a PTX module, and prove from the cubins that each kernel can still be launched as before.
 
-A kernel for which that fails is left unchanged, with the reason. So are the functions that it calls.
+A kernel for which that fails is left unchanged, with the reason. So are the functions that it calls. A kernel's
+copy for ranges is left out if it fails its own check, and never changes a verdict.
 """
 
 import base64
@@ -16,7 +17,7 @@ from typing import Literal, NamedTuple, Protocol
 
 from cotenant.base.errors import CompileError
 from cotenant.base.storage import cache_dir, write_whole
-from cotenant.hbm_guard import holds
+from cotenant.hbm_guard import holds, ranges
 from cotenant.hbm_guard.counting import module_key
 from cotenant.hbm_guard.cubin import Interface, read_cubin, register_limit, resident_warps
 from cotenant.hbm_guard.fatbin import Target
@@ -78,6 +79,7 @@ class _Guard:
         self._wanted = {name: rewriter.gated_functions(name) for name in rewriter.kernels if rewriter.moves_data(name)}
         self._reasons: dict[str, str] = {}
         self._limits: dict[str, int] = {}
+        self._copies: set[str] = set()
 
     def _build(self, ptx: str) -> _Build:
         cubin, log = self._assembler(ptx, self._target)
@@ -124,19 +126,48 @@ class _Guard:
             self._limits[name] = limit
         return False
 
+    def _check_copy(self, name: str, gated: _Build) -> bool:
+        """Return whether a kernel's copy, if it has one, can stand in for it. If not, drop the copy."""
+        if name not in self._copies:
+            return True
+        copy = gated.kernels.get(ranges.PREFIX + name)
+        own, copied = ({text for text, where in gated.losses if where == each} for each in (name, ranges.PREFIX + name))
+        if copy and ranges.can_replace(gated.kernels[name], copy) and copied <= own:
+            return True
+        self._copies.remove(name)
+        return False
+
     def _gate(self, plain: _Build) -> _Build:
-        """Assemble with gates until every kernel passes or is refused. Each round limits or refuses at least one."""
+        """Assemble with gates until all passes. Each round limits or refuses a kernel, or drops a copy."""
         while functions := self._functions():
+            ptx = self._rewriter.render(functions, self._limits, chain=self._chain, copies=self._copies).text
             try:
-                gated = self._build(self._rewriter.render(functions, self._limits, chain=self._chain).text)
+                gated = plain if ptx == plain.ptx else self._build(ptx)
             except CompileError as error:
+                if self._copies:
+                    self._copies -= {name for name in self._copies if f"{name}'" in str(error)} or self._copies
+                    continue
                 named = [name for name in self._wanted if f"'{name}'" in str(error) and name in functions]
                 self._refuse(named or self._wanted, f"with gates, it does not assemble: {_first_error(error)}")
                 continue
-            passed = [self._check(name, plain, gated) for name in self._wanted if name not in self._reasons]
+            left = [name for name in self._wanted if name not in self._reasons]
+            passed = [self._check(name, plain, gated) and self._check_copy(name, gated) for name in left]
             if all(passed):
                 return gated
         return plain
+
+    def _gate_with_copies(self, plain: _Build) -> _Build:
+        """Return the build with copies, unless it refuses a kernel that a build without them does not."""
+        before = dict(self._reasons)
+        roomy = (name for name, each in plain.kernels.items() if name in self._wanted and ranges.has_room(each))
+        copies = {name for name in roomy if self._rewriter.wants_copy(name)}
+        self._copies = set(copies)
+        build = self._gate(plain)
+        if not copies or self._reasons == before:
+            return build
+        refused, self._reasons, self._limits, self._copies = set(self._reasons), before, {}, set()
+        without = self._gate(plain)
+        return build if refused == set(self._reasons) else without
 
     def run(self) -> Guarded:
         rewriter = self._rewriter
@@ -151,7 +182,7 @@ class _Guard:
         except CompileError as error:
             self._refuse(self._wanted, f"its PTX does not assemble as it is: {_first_error(error)}")
         else:
-            build = self._gate(plain)
+            build = self._gate_with_copies(plain)
         verdicts = dict.fromkeys(rewriter.kernels, Verdict("no_traffic"))
         verdicts |= {name: Verdict("gated", sum(own.values())) for name, own in self._wanted.items()}
         verdicts |= {name: Verdict("opaque", reason=reason) for name, reason in self._reasons.items()}
@@ -179,7 +210,8 @@ def guard_ptx(
 
     `Rewriter.render` explains ``chain``. The result is cached by content, the gate's version and the assembler's.
     """
-    how = gating.gate, gating.is_counting, sorted(gating.counts.get(module_key(ptx), {}).items()), chain
+    counts = sorted(gating.counts.get(module_key(ptx), {}).items())
+    how = gating.gate, gating.is_counting, gating.with_ranges, counts, chain
     key = json.dumps([gate_version(), assembler.version, str(target), sorted(shipped.items()), how, ptx])
     path = cache_dir("guarded") / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
     with suppress(OSError, ValueError, KeyError, TypeError):

@@ -1,12 +1,13 @@
 """Parse PTX into functions and statements.
 
-Statements remember where they lie in the text. A rewrite inserts at those places, and so leaves
+Statements remember where they lie in the text. A rewrite edits at those places, and so leaves
 every other byte as it was.
 """
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, NoReturn
 
@@ -28,13 +29,21 @@ class PtxError(InputError):
     """The text is not well-formed PTX."""
 
 
-class _Token(NamedTuple):
+class Token(NamedTuple):
     text: str
     start: int
 
     @property
     def end(self) -> int:
         return self.start + len(self.text)
+
+
+class Edit(NamedTuple):
+    """Text to put at a position, in place of the ``length`` characters there."""
+
+    position: int
+    text: str
+    length: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,13 +73,30 @@ class Statement:
 
 @dataclass(frozen=True, slots=True)
 class Function:
-    """A kernel or a device function. ``body_start`` is the position just after its opening brace."""
+    """A kernel or a device function, at ``text[start:end]``.
 
-    name: str
+    ``head`` has the tokens from its name to its opening brace.
+    """
+
     is_kernel: bool
-    body_start: int
+    start: int
+    head: list[Token]
     statements: list[Statement]
-    directives: frozenset[str] = frozenset()  # before its body, such as .maxntid
+    end: int
+
+    @property
+    def name(self) -> str:
+        return self.head[0].text
+
+    @property
+    def body_start(self) -> int:
+        """The position just after its opening brace."""
+        return self.head[-1].end
+
+    @property
+    def directives(self) -> set[str]:
+        """The directives before its body, such as ``.maxntid``."""
+        return {token.text for token in self.head if token.text[0] == "."}
 
 
 @dataclass(slots=True)
@@ -87,28 +113,36 @@ class Module:
         line = self.text.count("\n", 0, position) + 1
         raise PtxError(f"{self.source}:{line}: {cause}")
 
+    def edited(self, edits: Iterable[Edit], start: int = 0, end: int | None = None) -> str:
+        """Return ``text[start:end]`` with ``edits`` made. Those at one position keep their order."""
+        pieces = []
+        for position, text, length in sorted(edits, key=lambda each: each.position):
+            pieces += [self.text[start:position], text]
+            start = position + length
+        return "".join([*pieces, self.text[start:end]])
+
 
 class _Parser:
     def __init__(self, module: Module) -> None:
         self._module = module
-        self._tokens: list[_Token] = []
+        self._tokens: list[Token] = []
         self._next = 0
         for match in _TOKEN.finditer(module.text):
             if match.lastgroup == "open":
                 module.fail(match.start(), "a comment or a string is not closed")
             if match.lastgroup == "text":
-                self._tokens.append(_Token(match.group(), match.start()))
+                self._tokens.append(Token(match.group(), match.start()))
 
     def _peek(self) -> str:
         return self._tokens[self._next].text if self._next < len(self._tokens) else ""
 
-    def _take(self, expected: str) -> _Token:
+    def _take(self, expected: str) -> Token:
         if self._next == len(self._tokens):
             self._module.fail(len(self._module.text.rstrip()), f"the file ends where {expected} should be")
         self._next += 1
         return self._tokens[self._next - 1]
 
-    def _rest_of_line(self, first: _Token) -> list[_Token]:
+    def _rest_of_line(self, first: Token) -> list[Token]:
         line_end = self._module.text.find("\n", first.end)
         tokens = [first]
         while self._peek() and (line_end < 0 or self._tokens[self._next].start < line_end):
@@ -117,7 +151,7 @@ class _Parser:
             tokens.append(self._take("an operand"))
         return tokens
 
-    def _through(self, closing: str) -> list[_Token]:
+    def _through(self, closing: str) -> list[Token]:
         """Take tokens up to ``closing``, passing over vector operands and initialisers."""
         tokens, depth = [], 0
         while True:
@@ -140,20 +174,21 @@ class _Parser:
                 module.header[first.text] = tuple(token.text for token in line[1:])
                 module.header_end = line[-1].end
 
-    def _declaration(self, token: _Token) -> None:
+    def _declaration(self, token: Token) -> None:
         """Read one top-level declaration: a variable, a prototype, a debug section or a function."""
         if not token.text.startswith("."):
             self._module.fail(token.start, f"expected a directive, got `{token.text[:40]}`")
-        kind, name, parentheses, first = "", "", 0, self._next
+        kind, name_index, parentheses, start = "", 0, 0, token.start
         while token.text != ";":
             if token.text == "=" or (token.text == ".pragma" and kind):
                 self._through(";")
                 if not kind:
                     return
             elif token.text == "{":
-                if name:
-                    directives = frozenset(it.text for it in self._tokens[first : self._next] if it.text[0] == ".")
-                    self._module.functions.append(Function(name, kind == ".entry", token.end, self._body(), directives))
+                if name_index:
+                    head, body = self._tokens[name_index : self._next], self._body()
+                    end = self._tokens[self._next - 1].end
+                    self._module.functions.append(Function(kind == ".entry", start, head, body, end))
                 else:
                     self._through("}")
                 return
@@ -161,8 +196,8 @@ class _Parser:
                 kind = token.text
             elif token.text in "()":
                 parentheses += 1 if token.text == "(" else -1
-            elif kind and not name and not parentheses and not token.text.startswith("."):
-                name = token.text
+            elif kind and not name_index and not parentheses and not token.text.startswith("."):
+                name_index = self._next - 1
             token = self._take("`;` or `{`")
 
     def _body(self) -> list[Statement]:
@@ -181,7 +216,7 @@ class _Parser:
             elif first.text != ";":
                 statements.append(self._statement(first, scope))
 
-    def _statement(self, first: _Token, scope: tuple[int, ...]) -> Statement:
+    def _statement(self, first: Token, scope: tuple[int, ...]) -> Statement:
         tokens = self._rest_of_line(first) if first.text in _ENDS_WITH_LINE else [first, *self._through(";")]
         words = [token.text for token in tokens if token.text != ";"]
         predicate = None

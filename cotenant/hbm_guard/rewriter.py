@@ -6,16 +6,16 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from cotenant.base.modes import Gate
-from cotenant.hbm_guard import counting, flags, holds
+from cotenant.hbm_guard import counting, flags, holds, ranges
 from cotenant.hbm_guard.counts import Counts
 from cotenant.hbm_guard.flow import Block, basic_blocks, loops
-from cotenant.hbm_guard.ptx import Function, Statement, parse
+from cotenant.hbm_guard.ptx import Edit, Function, Statement, parse
 from cotenant.hbm_guard.traffic import QUIET_CALLS, accesses_global, callee, reachable, split_waiting
 
 _MIN_ARCH = 70  # for nanosleep and ordered loads
 _MIN_VERSION = (6, 3)
 _ANY = "*"  # what a call through a pointer may reach
-_TEXTS = {Gate.TIMETABLE: (holds.PROLOGUE, holds.GATE), Gate.FLAG: ("", flags.GATE)}
+_TEXTS = {Gate.TIMETABLE: (holds.PROLOGUE, holds.GATE), Gate.FLAG: ("", flags.GATE), None: ("", "")}
 
 # Goes before the gate at a kernel's entry. The kernel may then be started while the one before it runs, which hides
 # its launch and its reading of the table.
@@ -27,12 +27,14 @@ class Gating:
     """Options that say which gate is inserted, and where.
 
     With ``is_counting``, gated functions also count the bytes that each basic block moves. Given the ``counts`` of such
-    a run, a function that ran keeps only the gates of the blocks that carried its traffic.
+    a run, a function that ran keeps only the gates of the blocks that carried its traffic. With
+    ``with_ranges``, each gated kernel that can be cut gains a copy (`ranges.py`). A ``gate`` of None adds only those.
     """
 
-    gate: Gate = Gate.TIMETABLE
+    gate: Gate | None = Gate.TIMETABLE
     counts: Counts = field(default_factory=dict)
     is_counting: bool = False
+    with_ranges: bool = False
 
 
 BY_LOOPS = Gating()
@@ -83,7 +85,7 @@ def _head_position(block: Block) -> int:
 
 
 class Rewriter:
-    """Parses a module and places its gates. It only ever adds gates, counters and register limits."""
+    """Parses a module and places its gates. It only ever adds gates, counters, register limits and copies."""
 
     def __init__(self, ptx: str, source: str = "<ptx>", gating: Gating = BY_LOOPS) -> None:
         self.module = parse(ptx, source)
@@ -176,6 +178,15 @@ class Rewriter:
     def undefined_callees(self, kernel: str) -> set[str]:
         return self.reach(kernel) - self._defined - {_ANY}
 
+    def wants_copy(self, kernel: str) -> bool:
+        """Return whether copies were asked for, and a kernel's blocks may be launched in separate ranges."""
+        if not self._gating.with_ranges or self._gating.is_counting or self.waits_for_other_blocks(kernel):
+            return False
+        callees = self.reach(kernel) - {kernel}
+        return callees <= self._defined and ranges.can_copy(
+            self.kernels[kernel], [self._functions[name].function for name in callees]
+        )
+
     def gated_functions(self, kernel: str) -> dict[str, int]:
         """Return the number of gates in a kernel, and in each function that it may call, if there are any."""
         counts = {name: len(self._functions[name].places) for name in self.reach(kernel) & self._defined}
@@ -198,33 +209,35 @@ class Rewriter:
         max_registers: Mapping[str, int] = MappingProxyType({}),
         *,
         chain: bool = False,
+        copies: Collection[str] = (),
     ) -> Rewrite:
         """Return the text with the gates of ``functions``, and with some kernels' registers limited.
 
-        With ``chain``, those kernels may be started early, and wait for the one before them.
+        With ``chain``, those kernels may be started early, and wait for the one before them. Those that are
+        in ``copies`` are followed by their copy for ranges.
         """
         module, gates, (prologue, gate) = self.module, {}, _TEXTS[self._gating.gate]
-        insertions = [(module.header_end, holds.DECLARATION)]
+        edits = [Edit(module.header_end, holds.DECLARATION)] if gate else []
         if self._gating.is_counting:
-            insertions.append((module.header_end, counting.declaration(self._key, self._num_blocks)))
+            edits.append(Edit(module.header_end, counting.declaration(self._key, self._num_blocks)))
         for name, analysis in self._functions.items():
             if name in functions and analysis.places:
-                start, gates[name] = analysis.function.body_start, len(analysis.places)
-                if name in max_registers:
-                    insertions.append((start - 1, f".maxnreg {max_registers[name]}\n"))
-                early = _CHAIN.format(gate) if chain and analysis.function.is_kernel else ""
-                insertions += [(start, prologue + early), *((place, gate) for place in analysis.places)]
+                function, gates[name] = analysis.function, len(analysis.places)
+                start = function.body_start
+                own = [Edit(start - 1, f".maxnreg {max_registers[name]}\n")] if name in max_registers else []
+                early = _CHAIN.format(gate) if chain and function.is_kernel else ""
+                own += [Edit(start, prologue + early), *(Edit(place, gate) for place in analysis.places)]
                 if self._gating.is_counting:
-                    insertions += [(start, counting.PROLOGUE), *analysis.counters]
+                    own += [Edit(start, counting.PROLOGUE), *(Edit(*each) for each in analysis.counters)]
+                edits += own
+                if name in copies:
+                    copy = module.edited([*own, *ranges.edits(module.text, function)], function.start, function.end)
+                    edits.append(Edit(function.end, f"\n{copy}\n"))
         if not gates:
             return Rewrite(module.text, {})
         if obstacle := self.obstacle():
             module.fail(0, obstacle)
-        pieces, done = [], 0
-        for position, text in sorted(insertions, key=lambda item: item[0]):
-            pieces += [module.text[done:position], text]
-            done = position
-        return Rewrite("".join([*pieces, module.text[done:]]), gates)
+        return Rewrite(module.edited(edits), gates)
 
 
 def insert_gates(ptx: str, source: str = "<ptx>", gating: Gating = BY_LOOPS) -> Rewrite:

@@ -5,11 +5,12 @@ The gated module is loaded in place of the whole original, so the module's varia
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Protocol
 
 from cotenant.base.errors import CotenantError
 from cotenant.base.storage import cached
-from cotenant.hbm_guard import holds
+from cotenant.hbm_guard import holds, ranges
 from cotenant.hbm_guard.binary import Binary, read_image
 from cotenant.hbm_guard.cubin import Interface, read_cubin
 from cotenant.hbm_guard.fatbin import Image, Target
@@ -54,6 +55,13 @@ def _compare(shipped: Mapping[str, Interface], rebuilt: Mapping[str, Interface])
             raise _Refusal(f"built from its module's PTX, {name} needs more registers or shared memory")
 
 
+def _check_copies(kernels: Mapping[str, Interface]) -> None:
+    """Raise `_Refusal` if a copy cannot stand in for its kernel. Linking sets their registers and stacks anew."""
+    for name, kernel in kernels.items():
+        if (copy := kernels.get(ranges.PREFIX + name)) and not ranges.can_replace(kernel, copy):
+            raise _Refusal(f"once linked, the copy of {name} cannot be launched in its place")
+
+
 def gate_shipped_module(images: Sequence[bytes], arch: int, linker: Linker, gating: Gating) -> GatedModule:
     """Gate the module ``images[0]``. With relocatable device code, the other images are those linked into it."""
     gated, refused = ["a module"], {}
@@ -65,8 +73,12 @@ def gate_shipped_module(images: Sequence[bytes], arch: int, linker: Linker, gati
         if not gated:
             return GatedModule(b"", [], refused)
         cubin = _relink(modules, found, arch, linker) if len(modules) > 1 else found.modules[0].guarded.cubin
+        rebuilt = read_cubin(cubin, _SOURCE).kernels
+        _check_copies(rebuilt)
         if shipped := best_image(modules[0], "cubin", arch):
-            _compare(read_cubin(shipped.read(), _SOURCE).kernels, read_cubin(cubin, _SOURCE).kernels)
+            _compare(read_cubin(shipped.read(), _SOURCE).kernels, rebuilt)
     except CotenantError as error:
+        if gating.with_ranges:  # the copies may be the cause
+            return gate_shipped_module(images, arch, linker, replace(gating, with_ranges=False))
         return GatedModule(b"", [], refused | dict.fromkeys(gated, " ".join(str(error).split())[:200]))
     return GatedModule(cubin, gated, refused)

@@ -31,3 +31,12 @@ extern "C" __global__ void log_turns(u64* times, u32 count) {
         __nanosleep(2000);
     }
 }
+
+// Each block adds its place in a grid of three dimensions to its own 32 words.
+extern "C" __global__ void locate(u32* output) {
+    __shared__ u32 places[32];
+    const u32 block = (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
+    places[threadIdx.x] = 1 + threadIdx.x + (blockIdx.x << 8 | blockIdx.y << 12 | blockIdx.z << 16 | gridDim.z << 20);
+    __syncthreads();
+    output[32 * block + threadIdx.x] += places[31 - threadIdx.x];
+}
