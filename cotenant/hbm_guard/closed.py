@@ -2,7 +2,6 @@
 
 import re
 import struct
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -27,16 +26,24 @@ def _defines_entry_point(symbols: Any) -> bool:
     return any(section and start in starts for start, section in entries)
 
 
+def _shows_closed_code(section: Any) -> bool:
+    if section["sh_type"] == "SHT_DYNAMIC":
+        return any(is_closed_library(tag.soname) for tag in section.iter_tags("DT_SONAME"))
+    return section["sh_type"] in ("SHT_SYMTAB", "SHT_DYNSYM") and _defines_entry_point(section)
+
+
 def holds_closed_code(path: Path) -> bool:
-    """Return whether a file is a closed library under any name, or has one linked in and has kept its symbols."""
+    """Return whether a file is a closed library under any name, or has one linked in and has kept its symbols.
+
+    A file that cannot be read might, so it counts. A mapped file that was replaced is one: its path ends in (deleted).
+    """
     if is_closed_library(path.name) or is_closed_library(path.resolve().name):
         return True
-    damage = (OSError, ELFError, struct.error, ValueError, OverflowError, MemoryError, AssertionError)
-    with suppress(*damage), path.open("rb") as file:
-        for section in ELFFile(file).iter_sections():
-            tags = section.iter_tags("DT_SONAME") if section["sh_type"] == "SHT_DYNAMIC" else ()
-            if any(is_closed_library(tag.soname) for tag in tags):
-                return True
-            if section["sh_type"] in ("SHT_SYMTAB", "SHT_DYNSYM") and _defines_entry_point(section):
-                return True
-    return False
+    damage = (ELFError, struct.error, ValueError, OverflowError, MemoryError, AssertionError)
+    try:
+        with path.open("rb") as file:
+            return any(map(_shows_closed_code, ELFFile(file).iter_sections()))
+    except OSError:
+        return True
+    except damage:
+        return False
