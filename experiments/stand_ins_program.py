@@ -1,4 +1,7 @@
-"""The co-tenant of `stand_ins.py`. With gates it times our kernels, and without them the library's."""
+"""``stand_ins_program.py OUT SMS``: the co-tenant of `stand_ins.py`, on a partition of ``SMS``.
+
+With gates it times our kernels, and without them the library's.
+"""
 
 import importlib
 import json
@@ -12,8 +15,8 @@ from typing import Any
 
 import torch
 
-driver, linear, shim, tilings, tuner = (
-    importlib.import_module(f"cotenant_adapters.{name}") for name in ("driver", "linear", "shim", "tilings", "tuner")
+driver, linear, shim, tuner = (
+    importlib.import_module(f"cotenant_adapters.{name}") for name in ("driver", "linear", "shim", "tuner")
 )
 
 # The columns and the depth of each linear of Llama-8B and of Llama-70B.
@@ -33,7 +36,6 @@ def _product(dtype: Any, m: int, n: int, k: int) -> Any:
 
 
 def _cublas(product: Any, sms: int) -> None:
-    driver.size_cublas_for(torch.cuda.current_blas_handle(), sms)
     torch._C._set_sm_carveout_experimental(driver.card_sms() - sms)
     if product.x_scale is None:
         torch.mm(product.x, product.w.t(), out=product.y)
@@ -57,9 +59,9 @@ def _times_us(product: Any, sms: int) -> dict[str, float]:
         return round(float(tuner.time_us(launches, product.shape.duration_ns(sms))), 1)
 
     if shim.is_gated():
-        ways = [partial(linear.launch, chosen={sms: each}) for each in tuner.candidates(product.shape, sms)]
+        ways = [partial(linear.launch, tiling=each) for each in tuner.tilings_to_time(product.shape)]
         return {"ours": time_us(min(ways, key=time_us) if len(ways) > 1 else ways[0])}
-    times = {"cuBLAS, told the half's SMs": time_us(partial(_cublas, sms=sms))}
+    times = {"cuBLAS, told the partition's SMs": time_us(partial(_cublas, sms=sms))}
     if product.x_scale is None:
         times["cuBLAS"] = time_us(partial(_cublas, sms=driver.card_sms()))
     elif hasattr(torch.ops._C, "cutlass_scaled_mm"):
@@ -72,15 +74,12 @@ def main() -> None:
         with suppress(ImportError):
             importlib.import_module("vllm._C_stable_libtorch")
     torch.cuda.set_stream(torch.cuda.Stream())
-    results = {}
+    results, sms = {}, int(sys.argv[2])
     for m in ROWS:
         for dtype, layers in LAYERS.items():
             for n, k in layers:
                 product = _product(dtype, m, n, k)
-                for tier in shim.tiers():
-                    with shim.pinned(tier):
-                        sms = driver.card_sms() - tier
-                        results[f"{driver.type_name(product.x)} {m}x{n}x{k} on {sms}"] = _times_us(product, sms)
+                results[f"{driver.type_name(product.x)} {m}x{n}x{k} on {sms}"] = _times_us(product, sms)
     Path(sys.argv[1]).write_text(json.dumps(results))
 
 

@@ -7,20 +7,26 @@ from typing import NamedTuple
 import torch
 
 from . import driver, linear
+from .pieces import BYTES_PER_NS
+from .tilings import streaming_sms
 
-DECODING, STORING = struct.Struct("<3Q4I7Q5If"), struct.Struct("<3Q4I3Q3I4x")
+DECODING, STORING = struct.Struct("<3Q4I6Q6If4x"), struct.Struct("<3Q4I3Q3I4x")
 
 _WARPS, _TILE_TOKENS, _MAX_GROUP, _MAX_BATCH, _WIDTHS = 8, 16, 8, 1024, (64, 128)
 _MAX_STRIDE = 2**31
+_USUAL_LENGTH = 1024  # only the GPU knows the true ones
 
 
 def defines(dtype: str, width: int) -> str:
     return f"attention TYPE={dtype} WIDTH={width}"
 
 
-def _launch(name: str, keys: torch.Tensor, shared_bytes: int, argument: bytes) -> None:
-    function = driver.load(defines(driver.type_name(keys), keys.shape[3]), name, shared_bytes)
-    driver.launch(function, 32 * _WARPS, shared_bytes, driver.stream(), argument)
+def _launch(name: str, keys: torch.Tensor, shared_bytes: int, argument: bytes, units: int, tokens: int) -> None:
+    """Launch a kernel that reads or writes the keys and values of about ``tokens`` tokens."""
+    _, _, heads, width = keys.shape
+    function = driver.load(defines(driver.type_name(keys), width), name, shared_bytes)
+    guess_ns = driver.LAUNCH_NS + tokens * math.ceil(4 * heads * width / (BYTES_PER_NS * driver.card_sms()))
+    driver.launch(function, 32 * _WARPS, shared_bytes, driver.stream(), argument, driver.Units(units, 1, guess_ns))
 
 
 def _cache(keys: torch.Tensor, values: torch.Tensor) -> tuple[int, ...]:
@@ -68,21 +74,22 @@ class Decoding(NamedTuple):
             and all(it.dtype == torch.int32 and it.stride(-1) == 1 for it in (self.starts, self.lengths, self.table))
         )
 
-    def run(self, zeros: torch.Tensor) -> None:
+    def run(self) -> None:
         _, _, heads, width = self.keys.shape
-        partials = self.out.new_empty(2 * _WARPS * driver.card_sms(), width + 16, 8, dtype=torch.float32)
-        tensors = (self.queries, self.out, self.starts, self.lengths, self.table, partials, zeros)
+        batch, units = len(self.starts) - 1, streaming_sms(driver.card_sms())
+        partials = self.out.new_empty(2 * _WARPS * units, width + 16, 8, dtype=torch.float32)
+        tensors = (self.queries, self.out, self.starts, self.lengths, self.table, partials)
         # vLLM writes lengths, pages and earlier tokens before a layer's first linear.
         is_settled = driver.stream() in linear.fenced
         linear.fenced.discard(driver.stream())
         argument = DECODING.pack(
             *_cache(self.keys, self.values),
             *(each.data_ptr() for each in tensors),
-            *(len(self.starts) - 1, self.queries.shape[1] // heads, 2 * self.queries.stride(0), self.table.stride(0)),
+            *(units, batch, self.queries.shape[1] // heads, 2 * self.queries.stride(0), self.table.stride(0)),
             is_settled,
             self.scale * math.log2(math.e),
         )
-        _launch("decode_attention", self.keys, shared_bytes(width), argument)
+        _launch("decode_attention", self.keys, shared_bytes(width), argument, units, batch * _USUAL_LENGTH)
 
 
 def shared_bytes(width: int) -> int:
@@ -95,4 +102,4 @@ def store(
 ) -> None:
     addresses = (each.data_ptr() for each in (key, value, slots))
     argument = STORING.pack(*_cache(keys, values), *addresses, len(slots), 2 * key.stride(0), 2 * value.stride(0))
-    _launch("store_in_pages", keys, 0, argument)
+    _launch("store_in_pages", keys, 0, argument, 1, 2 * len(slots))

@@ -1,13 +1,19 @@
 """Load and launch the replacement kernels, which `cotenant` compiles."""
 
 import ctypes
+import struct
 import sys
 from ctypes import byref, c_uint32, c_uint64, c_void_p
 from functools import cache, lru_cache
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from .tilings import STEP_BYTES
+
+UNITS = struct.Struct("<4I")
+"""``Units`` in `replacements/common.cuh`."""
+
+LAUNCH_NS = 2_000
+"""The rough time of a kernel that has no work."""
 
 _SM_COUNT, _MAJOR, _MAX_DYNAMIC_SHARED = 16, 75, 8
 _UINT8, _SWIZZLE_128, _PROMOTE_256 = 0, 3, 3
@@ -74,28 +80,19 @@ def tensor_map(address: int, rows: int, row_bytes: int, box_rows: int) -> bytes:
     return ctypes.string_at(aligned, _MAP_BYTES)
 
 
-def launch(function: c_void_p, threads: int, shared_bytes: int, stream: int, argument: bytes) -> None:
-    """Launch a replacement kernel. The shim shrinks the grid to one block for each SM of the partition."""
-    arguments = (ctypes.c_char_p * 1)(argument)
-    _call("cuLaunchKernel", function, card_sms(), 1, 1, threads, 1, 1, shared_bytes, c_void_p(stream), arguments, None)
+class Units(NamedTuple):
+    """A launch's units of work, from 0 to ``end``, between which the shim may cut it.
 
-
-@cache
-def _cublas() -> Any:
-    lines = Path("/proc/self/maps").read_text(errors="surrogateescape").splitlines()
-    paths = [line.split(maxsplit=5)[-1] for line in lines if "/libcublas.so" in line]
-    return ctypes.CDLL(paths[0]) if paths else None
-
-
-def partition_sms(tier: int) -> int:
-    """Return the co-tenant's SMs while the radio has ``tier``. If that is the whole GPU, they share all of it."""
-    return card_sms() - tier or card_sms()
-
-
-def size_cublas_for(handle: int, num_sms: int) -> None:
-    """Make cuBLAS size its grids for ``num_sms``, or with 0 for the whole GPU.
-
-    On a large partition, a grid that is sized for the whole GPU has a nearly empty second wave.
+    ``guess_ns`` is their rough time on the whole card. The shim keeps its timings by it, so it must differ by shape.
     """
-    if library := _cublas():
-        library.cublasSetSmCountTarget(c_void_p(handle), num_sms)
+
+    end: int
+    sms_per_unit: int
+    guess_ns: int
+
+
+def launch(function: c_void_p, threads: int, shared_bytes: int, stream: int, argument: bytes, units: Units) -> None:
+    """Launch a replacement kernel. The shim shrinks the grid to one block for each SM of the partition."""
+    packed = UNITS.pack(0, units.end, units.sms_per_unit, min(units.guess_ns, 2**32 - 1))
+    arguments = (ctypes.c_char_p * 2)(argument, packed)
+    _call("cuLaunchKernel", function, card_sms(), 1, 1, threads, 1, 1, shared_bytes, c_void_p(stream), arguments, None)

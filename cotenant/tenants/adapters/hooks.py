@@ -28,5 +28,9 @@ cotenant = cotenant_adapters.vllm_tokens:TokenLogger
 
 
 def wants_own_attention() -> bool:
-    """Return whether to decode with our attention. It is as accurate as FlashAttention, but moves the logits more."""
-    return os.environ.get("COTENANT_OWN_ATTENTION") == "1"
+    return os.environ.get("COTENANT_OWN_ATTENTION") != "0"
+
+
+def is_batch_invariant() -> bool:
+    """Return whether vLLM promises answers that do not depend on the batch, which only its own kernels give."""
+    return os.environ.get("VLLM_BATCH_INVARIANT", "0") != "0"

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from weakref import WeakValueDictionary
 
 import torch
 
-from . import counters, driver, pieces, shim
-from .driver import card_sms, partition_sms, type_name
-from .tilings import BOX_ROWS, DTYPES, MAX_PARTITIONS, SHARED_BYTES, STEP_BYTES, THREADS, Tiling, kernel_for, tilings
+from . import driver, pieces, shim
+from .driver import card_sms, type_name
+from .tilings import BOX_ROWS, DTYPES, SHARED_BYTES, THREADS, Tiling, divide, kernel_for
 
-ARGUMENTS = struct.Struct(f"<128s128s6Q7I{3 * MAX_PARTITIONS}I4x")
+ARGUMENTS = struct.Struct("<128s128s5Q10I48x")
 """``Arguments`` in `replacements/linear.cu`."""
 
 constants: WeakValueDictionary[int, torch.Tensor] = WeakValueDictionary()
@@ -27,11 +27,6 @@ so a later kernel that needs as much starts only after everything before the lin
 _MAX_ROW_BYTES = 1 << 24  # the kernel counts steps in 32 bits
 
 _cut = lru_cache(4096)(pieces.cut)
-
-
-def num_sms() -> int:
-    """Return the SMs of the smallest partition that the radio plans to leave."""
-    return partition_sms(shim.tiers()[-1])
 
 
 @dataclass(frozen=True)
@@ -65,17 +60,13 @@ class Product:
             and all(each.is_contiguous() and each.data_ptr() % 16 == 0 for each in tensors)
         )
 
-    @property
-    def stock_fits(self) -> bool:
-        """Whether each of the library's pieces should fit between two holds."""
-        window_ns = shim.window_ns()
-        return not window_ns or all(each.duration_ns < window_ns for each in _cut(self.shape, num_sms(), window_ns))
+    def run_stock(self, piece_ns: int = 0) -> None:
+        """Run the library's kernel, in pieces of about ``piece_ns`` unless that is 0."""
 
-    def run_stock(self) -> None:
         def part(values: torch.Tensor | None, which: slice) -> torch.Tensor | None:
             return values if values is None or values.numel() == 1 else values.view(-1)[which]
 
-        cuts = _cut(self.shape, num_sms(), shim.window_ns())
+        cuts = _cut(self.shape, card_sms(), piece_ns)
         try:
             for rows, columns, duration_ns in cuts:
                 shim.expect(duration_ns)
@@ -95,37 +86,25 @@ def shape_of(x: torch.Tensor, n: int) -> pieces.Shape:
     return pieces.Shape(x.shape[0], n, x.shape[1], "tf32" if is_tf32 else {1: "fp8", 2: "half", 4: "fp32"}[size])
 
 
-@lru_cache(4096)
-def _table(shape: pieces.Shape, chosen: tuple[tuple[int, Tiling], ...]) -> tuple[tuple[int, int, int], ...]:
-    """Return the SMs and the tiling of each planned partition. One that was not tuned gets the best guess."""
-    partitions = [partition_sms(tier) for tier in shim.tiers()][-MAX_PARTITIONS:]
-    rows = [(sms, *(dict(chosen).get(sms) or tilings(shape, sms)[0])) for sms in partitions]
-    return tuple(rows + rows[-1:] * (MAX_PARTITIONS - len(rows)))
-
-
-def launch(product: Product, chosen: Mapping[int, Tiling]) -> None:
-    """Run our kernel. It picks the tiling for the SMs that it runs on, so one graph suits every partition."""
+def launch(product: Product, tiling: Tiling) -> None:
+    """Run our kernel. Its result depends on the tiling, but not on the partition or on the shim's cuts."""
     shape, x, w, y = product.shape, product.x, product.w, product.y
     kernel, stream, row_bytes = kernel_for(shape), driver.stream(), shape.k * x.element_size()
-    table, zeros = _table(shape, tuple(chosen.items())), counters.of_stream()
-    if zeros is None:
-        table = tuple((sms, columns, 1) for sms, columns, _ in table)
-    split_columns = max(columns * (ways > 1) for _, columns, ways in table)
-    partials = torch.empty(2 * card_sms() * kernel.rows * split_columns, dtype=torch.float32, device=y.device)
-    tensors = (y, product.bias, product.x_scale, product.w_scale, partials, zeros)
+    shares, units = divide(shape, card_sms(), tiling)
+    places = 2 * shares.sharers if shares.sharers > shares.left_over else 0
+    partials = y.new_empty(places * kernel.cluster * kernel.rows * tiling.columns, dtype=torch.float32)
+    tensors = (y, product.bias, product.x_scale, product.w_scale, partials)
     argument = ARGUMENTS.pack(
         driver.tensor_map(x.data_ptr(), shape.m, row_bytes, kernel.rows),
         driver.tensor_map(w.data_ptr(), shape.n, row_bytes, BOX_ROWS),
         *(0 if each is None else each.data_ptr() for each in tensors),
-        *(shape.m, shape.n, -(-row_bytes // STEP_BYTES)),
+        *(shape.m, shape.n, tiling.columns),
         *(each is not None and each.numel() > 1 for each in (product.x_scale, product.w_scale)),
         *(y.dtype == torch.float16, product.is_constant),
-        *(value for row in table for value in row),
+        *shares,
     )
     fenced.add(stream)
     function = driver.load(kernel.defines(type_name(x)), kernel.name, SHARED_BYTES)
-    shim.expect(shape.duration_ns(num_sms()))
-    try:
-        driver.launch(function, THREADS, SHARED_BYTES, stream, argument)
-    finally:
-        shim.expect(0)
+    # A nanosecond for each unit keeps a shape's tilings apart in the shim's timings.
+    guess_ns = driver.LAUNCH_NS + shape.duration_ns(card_sms()) + units
+    driver.launch(function, THREADS, SHARED_BYTES, stream, argument, driver.Units(units, kernel.cluster, guess_ns))

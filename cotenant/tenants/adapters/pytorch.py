@@ -2,19 +2,18 @@
 
 import sys
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from . import driver, shim
-from .linear import Product, constants, num_sms, shape_of
+from . import shim
+from .hooks import is_batch_invariant
+from .linear import Product, constants, shape_of
 from .tuner import multiply
 
 _DTYPES = (torch.bfloat16, torch.float16, torch.float32)
 _MIN_NS_ON_ONE_SM = 400_000  # a product of about 4 µs gains nothing from gates of its own
-_LARGE_PARTITION = 0.75
 
 _libraries: list[Any] = []  # a registration lasts as long as its library
 
@@ -45,17 +44,6 @@ def fits(out: torch.Tensor, x: torch.Tensor, b: torch.Tensor) -> bool:
     return bool(out.shape == (x.shape[0], b.shape[1]) and out.device == x.device and out.is_contiguous())
 
 
-@contextmanager
-def _sized_for_the_partition() -> Iterator[None]:
-    handle = torch.cuda.current_blas_handle()
-    # On a partition of 76 of 132 SMs, cuBLAS is slower with an SM count than without.
-    driver.size_cublas_for(handle, num_sms() if num_sms() > _LARGE_PARTITION * driver.card_sms() else 0)
-    try:
-        yield
-    finally:
-        driver.size_cublas_for(handle, 0)
-
-
 def _adapt(key: str) -> None:
     mm_out, addmm_out = (torch.library.get_kernel(f"aten::{name}.out", key).call_boxed for name in ("mm", "addmm"))
 
@@ -71,10 +59,9 @@ def _adapt(key: str) -> None:
             return None
 
         def stock(part: Product) -> object:
-            with _sized_for_the_partition() if x.is_cuda else nullcontext():
-                if part.bias is None:
-                    return mm_out(keys, part.x, part.w.t(), out=part.y)
-                return addmm_out(keys, part.bias, part.x, part.w.t(), out=part.y)
+            if part.bias is None:
+                return mm_out(keys, part.x, part.w.t(), out=part.y)
+            return addmm_out(keys, part.bias, part.x, part.w.t(), out=part.y)
 
         multiply(Product(x, b.t(), out, stock, bias, is_constant=b.data_ptr() in constants))
         return out
@@ -93,10 +80,15 @@ def _adapt(key: str) -> None:
 
 
 def install() -> None:
-    if not shim.is_gated() or not shim.is_loaded() or not torch.backends.cuda.is_built():
+    if not shim.is_gated() or not shim.is_loaded() or not torch.backends.cuda.is_built() or is_batch_invariant():
         return
     if not hasattr(torch.library, "get_kernel"):
         message = f"PyTorch {torch.__version__} keeps its own matrix products, behind launch gates"
         print(f"cotenant: {message}; 2.9 or later need not", file=sys.stderr)
         return
     _adapt("CUDA")
+
+
+def uninstall() -> None:
+    """Remove our overrides. PyTorch allows one for each operator, so this lets the program register its own."""
+    _libraries.clear()

@@ -5,8 +5,8 @@ import json
 import os
 import socket
 import struct
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 
 
@@ -14,18 +14,8 @@ def is_active() -> bool:
     return "COTENANT_PLAN" in os.environ
 
 
-def _plan() -> list[int]:
-    return [int(word) for word in os.environ.get("COTENANT_PLAN", "0 0").split()]
-
-
 def is_gated() -> bool:
-    return bool(_plan()[0])
-
-
-@cache
-def window_ns() -> int:
-    """Return the least time between two holds, or 0 if the radio plans none."""
-    return _plan()[1]
+    return os.environ.get("COTENANT_PLAN") == "1"
 
 
 def is_loaded() -> bool:
@@ -33,30 +23,18 @@ def is_loaded() -> bool:
 
 
 @cache
-def tiers() -> list[int]:
-    """Return the tiers that the radio plans to use, in rising order."""
-    return _plan()[4:]
-
-
-@cache
-def _function(name: str) -> Callable[[int], int]:
-    return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)((name, ctypes.CDLL(None)))
+def _function(name: str, num_arguments: int) -> Callable[..., int]:
+    return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * num_arguments)((name, ctypes.CDLL(None)))
 
 
 def expect(duration_ns: int) -> None:
-    """Tell the shim how long this thread's next launches take; 0 clears that."""
-    _function("cotenant_expect")(duration_ns)
+    """Tell the shim how long this thread's next launches of a library take on the whole card; 0 clears that."""
+    _function("cotenant_expect", 1)(duration_ns)
 
 
-@contextmanager
-def pinned(tier: int) -> Iterator[Callable[[], bool]]:
-    """Pin launches to the partition beside ``tier``, for timing. Yields a test of whether they are running there."""
-    pin = _function("cotenant_pin")
-    pin(tier)
-    try:
-        yield lambda: pin(tier) == tier
-    finally:
-        pin(0)
+def piece_ns() -> int:
+    """Return the time on the whole card that an ungated kernel should not exceed now, or 0 if there is no limit."""
+    return _function("cotenant_piece_ns", 0)()
 
 
 def send_tokens(statistics: dict[str, object]) -> None:

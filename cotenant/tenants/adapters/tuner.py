@@ -1,4 +1,4 @@
-"""Choose, for each shape and partition, between the library's kernel and the fastest of ours. Choices are cached."""
+"""Choose, for each shape, between the library's kernel and the fastest of ours. Choices are cached."""
 
 import hashlib
 import json
@@ -17,30 +17,30 @@ from typing import NamedTuple
 import torch
 
 from . import shim
-from .driver import is_hopper, partition_sms, type_name
-from .linear import Product, launch, num_sms
+from .driver import card_sms, is_hopper, type_name
+from .linear import Product, launch
 from .pieces import Shape
-from .tilings import Tiling, tilings
+from .tilings import Tiling, candidates, tilings
 
-GOOD_ENOUGH = 0.97
-"""Our gated kernel replaces the library's if it has this share of that kernel's speed."""
+GOOD_ENOUGH, GOOD_ENOUGH_IF_CUT = 0.97, 0.85
+"""Our gated kernel replaces the library's if it has this share of its speed: uncut, or where it would be cut."""
 
-_REPEATS = 3
+_WARM_UPS, _REPEATS = 2, 3
 _ROTATED_BYTES = 160 << 20  # of weights, so that L2 never has them
 _MAX_COPIES = 16
 _TIMED_NS = 3_000_000  # at least, so that holds and the events' own cost even out
 _MAX_ROWS = 4096  # more rows than this tune alike
 _MAX_TUNED_ROWS = 512  # with more, the tiling follows from the exact shape
-_CANDIDATES = 5
 
 
 class _Result(NamedTuple):
     tiling: Tiling
-    is_used: bool
+    gated_us: float
+    stock_us: float
 
 
-def candidates(shape: Shape, sms: int) -> list[Tiling]:
-    return tilings(shape, sms)[: _CANDIDATES if shape.m <= _MAX_TUNED_ROWS else 1]
+def tilings_to_time(shape: Shape) -> Sequence[Tiling]:
+    return candidates(shape, card_sms()) if shape.m <= _MAX_TUNED_ROWS else tilings(shape, card_sms())[:1]
 
 
 def rotation(product: Product) -> list[Product]:
@@ -60,8 +60,9 @@ def time_us(launches: Sequence[Callable[[], object]], guess_ns: int) -> float:
             each()
     finally:
         graph.capture_end()
-    graph.replay(), graph.replay()  # the shim times these, step by step
-    torch.cuda.current_stream().synchronize()
+    for _ in range(_WARM_UPS):  # the shim keeps a node on a small partition until it has timed it
+        graph.replay()
+        torch.cuda.current_stream().synchronize()
     graph.replay()
     events = [torch.cuda.Event(enable_timing=True) for _ in range(_REPEATS + 1)]
     events[0].record()
@@ -92,67 +93,56 @@ class Tuner:
 
     def __init__(self) -> None:
         sources = [path.read_text() for path in sorted(Path(__file__).parent.glob("*.py"))]
-        # The window only matters roughly, and differs with every calibration.
-        setting = [torch.cuda.get_device_name(0), round(shim.window_ns(), -5), torch.__version__, *sources]
+        setting = [torch.cuda.get_device_name(0), torch.__version__, *sources]
         digest = hashlib.sha256(json.dumps(setting).encode()).hexdigest()[:24]
         self._path = Path(os.environ["COTENANT_TUNING"]) / f"{digest}.jsonl"
         # A thread of its own, because torch.compile may have given the caller's a CUDA graph's private memory pool.
         self._thread, self._stream = ThreadPoolExecutor(1, "cotenant-tuner"), torch.cuda.Stream()
-        self._choices: dict[str, dict[int, Tiling] | None] = {}
-        self._stored: dict[tuple[str, int], _Result] = {}
+        self._results: dict[str, _Result | None] = {}
+        self._stored: dict[str, _Result] = {}
         for line in self._path.read_text().splitlines() if self._path.exists() else []:
             with suppress(ValueError, KeyError, TypeError):
                 entry = json.loads(line)
-                self._stored[entry["shape"], entry["sms"]] = _Result(Tiling(*entry["tiling"]), bool(entry["is_used"]))
+                times_us = float(entry["gated_us"]), float(entry["stock_us"])
+                self._stored[entry["shape"]] = _Result(Tiling(*entry["tiling"]), *times_us)
 
-    def choose(self, product: Product) -> dict[int, Tiling] | None:
-        """Return the tuned tilings by partition size, or None for the library's kernel."""
-        key = _key(product)
-        if key not in self._choices:
+    def choose(self, product: Product, piece_ns: int) -> Tiling | None:
+        """Return the tiling for our kernel, or None for the library's, which would be cut to ``piece_ns``."""
+        key, shape = _key(product), product.shape
+        if key not in self._results:
             if torch.cuda.is_current_stream_capturing():
                 return None
             torch.cuda.current_stream().synchronize()
             try:
-                self._choices[key] = self._thread.submit(self._tune, key, product).result()
+                self._results[key] = self._thread.submit(self._tune, key, product).result()
             except Exception as error:  # such as running out of memory, which the program alone would not
-                self._choices[key] = None
+                self._results[key] = None
                 _warn(str(error).strip().partition("\n")[0][:200] or type(error).__name__)
-        return self._choices[key]
+        share = GOOD_ENOUGH_IF_CUT if 0 < piece_ns < shape.duration_ns(card_sms()) else GOOD_ENOUGH
+        if not (result := self._results[key]) or result.stock_us < share * result.gated_us:
+            return None
+        return result.tiling if shape.m <= _MAX_TUNED_ROWS else tilings(shape, card_sms())[0]
 
-    def _tune(self, key: str, product: Product) -> dict[int, Tiling] | None:
-        """Tune a product. The smallest partition decides whose kernel runs; larger ones are tuned if free now."""
-        is_tuned, results = product.shape.m <= _MAX_TUNED_ROWS, {}
+    def _tune(self, key: str, product: Product) -> _Result:
         with torch.inference_mode(), torch.cuda.stream(self._stream):
             try:
-                launch(product, {})  # so that a kernel that cannot be loaded is found out here
-                for tier in shim.tiers() if is_tuned else shim.tiers()[-1:]:
-                    sms = partition_sms(tier)
-                    results[sms] = self._stored.get((key, sms)) or self._compare(key, product, tier)
+                # So that a kernel that cannot be loaded is found out here.
+                launch(product, tilings(product.shape, card_sms())[0])
+                return self._stored.get(key) or self._compare(key, product)
             finally:
                 self._stream.synchronize()
-        if (deciding := results[num_sms()]) and not deciding.is_used:
-            return None
-        return {sms: result.tiling for sms, result in results.items() if result and is_tuned}
 
-    def _compare(self, key: str, product: Product, tier: int) -> _Result | None:
-        """Time our tilings and the library's kernel beside ``tier``. Return None if that partition is not free."""
-        shape, sms, times_us = product.shape, partition_sms(tier), {}
-        products, guess_ns = rotation(product), shape.duration_ns(sms)
-        with shim.pinned(tier) as is_there:
-            for tiling in candidates(shape, sms):
-                launch(product, {sms: tiling})
-                if not is_there():
-                    return None
-                times_us[tiling] = time_us([partial(launch, each, {sms: tiling}) for each in products], guess_ns)
-                if not is_there():
-                    return None
-            has_rival = sms == num_sms() and product.stock_fits
-            stock_us = time_us([each.run_stock for each in products], guess_ns) if has_rival else None
+    def _compare(self, key: str, product: Product) -> _Result:
+        """Time our tilings and the library's uncut kernel, on whichever partitions the shim gives them."""
+        products, guess_ns = rotation(product), product.shape.duration_ns(card_sms())
+        times_us = {
+            tiling: time_us([partial(launch, each, tiling) for each in products], guess_ns)
+            for tiling in tilings_to_time(product.shape)
+        }
         best = min(times_us, key=times_us.__getitem__)
-        result = _Result(best, stock_us is None or stock_us / times_us[best] >= GOOD_ENOUGH)
-        entry = {"shape": key, "sms": sms, **result._asdict(), "gated_us": times_us[best], "stock_us": stock_us}
+        result = _Result(best, times_us[best], time_us([each.run_stock for each in products], guess_ns))
         with suppress(OSError), self._path.open("a") as file:
-            file.write(json.dumps(entry) + "\n")
+            file.write(json.dumps({"shape": key, **result._asdict()}) + "\n")
         return result
 
 
@@ -162,10 +152,12 @@ def _tuner() -> Tuner | None:
 
 
 def multiply(product: Product) -> None:
-    # The order of our sums depends on the partition, so it is not deterministic.
-    is_ours = product.x.is_cuda and product.suits_our_kernels and not torch.are_deterministic_algorithms_enabled()
-    tuner = _tuner() if is_ours else None
-    if tuner and (chosen := tuner.choose(product)) is not None:
-        launch(product, chosen)
-    else:
+    # The choice of kernel and tiling varies with a machine's timings, and the library's pieces with the radio's load.
+    if torch.are_deterministic_algorithms_enabled():
         product.run_stock()
+        return
+    tuner, piece_ns = _tuner() if product.x.is_cuda and product.suits_our_kernels else None, shim.piece_ns()
+    if tuner and (tiling := tuner.choose(product, piece_ns)):
+        launch(product, tiling)
+    else:
+        product.run_stock(piece_ns)

@@ -1,4 +1,4 @@
-"""Adapt FlashAttention, which has no PTX to gate: cut prefill to fit between holds, and replace decoding."""
+"""Adapt FlashAttention, which has no PTX to gate: cut prefill by heads, and replace decoding."""
 
 import inspect
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from . import counters, linear, pieces, shim
+from . import driver, pieces, shim
 from .attention import Decoding, is_cache, store
 from .hooks import wants_own_attention
 
@@ -20,29 +20,29 @@ _KNOWN |= {"scheduler_metadata", "fa_version", "num_splits"}
 
 def _decode(given: dict[str, Any]) -> bool:
     decoding = Decoding._make(given[name] for name in _USED)
-    if list(given.get("window_size") or (-1, -1)) != [-1, -1]:
+    if list(given.get("window_size") or (-1, -1)) != [-1, -1] or not decoding.suits_our_kernel:
         return False
-    if not decoding.suits_our_kernel or (zeros := counters.of_stream()) is None:
-        return False
-    decoding.run(zeros)
+    decoding.run()
     return True
 
 
 def _run_in_pieces(stock: Callable[..., Any], given: dict[str, Any]) -> None:
     (tokens, query_heads, width), heads = given["q"].shape, given["k"].shape[2]
     seen = max(given["max_seqlen_k"] - given["max_seqlen_q"] // 2, 1)  # the most keys that the mean query attends to
-    step, duration_ns = pieces.cut_heads(
-        4 * tokens * seen * query_heads * width, heads, linear.num_sms(), shim.window_ns()
-    )
+    flops, group = 4 * tokens * seen * query_heads * width, query_heads // heads
+    step, duration_ns = pieces.cut_heads(flops, heads, tokens * group, driver.card_sms(), shim.piece_ns())
     shim.expect(duration_ns)
     try:
+        if step == heads:
+            stock(**given)
+            return
         for first in range(0, heads, step):
-            own, group = slice(first, first + step), query_heads // heads
+            own = slice(first, first + step)
             part = {name: given[name][:, first * group : (first + step) * group] for name in ("q", "out")}
             part |= {name: given[name][:, :, own] for name in ("k", "v")}
             part |= {name: given[name][:, own] for name in _SCALES if given.get(name) is not None}
             # The schedule that vLLM has made is for all heads.
-            stock(**given if step == heads else given | part | {"scheduler_metadata": None})
+            stock(**given | part | {"scheduler_metadata": None})
     finally:
         shim.expect(0)
 
@@ -64,7 +64,7 @@ def instead_of_attention(stock: Callable[..., Any]) -> Callable[..., Any]:
                 if may_decode and _decode(given):
                     return given["out"]
             # A capture knows only the longest sequence that there could be.
-            elif shim.window_ns() and not torch.cuda.is_current_stream_capturing():
+            elif not torch.cuda.is_current_stream_capturing():
                 _run_in_pieces(stock, given)
                 return given["out"]
         return stock(*arguments, **given)

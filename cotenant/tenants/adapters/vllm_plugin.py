@@ -11,7 +11,7 @@ from operator import attrgetter
 from typing import Any, NoReturn
 
 from . import shim
-from .hooks import FLASH_ATTENTION, HOOKS, TESTED_VERSION
+from .hooks import FLASH_ATTENTION, HOOKS, TESTED_VERSION, is_batch_invariant
 
 _GIB = 2**30
 _PARALLEL = ("tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size")
@@ -101,8 +101,6 @@ def _note_weights(worker: Any, *_: Any, **__: Any) -> None:
 
 def _adapt_attention() -> None:
     """Wrap FlashAttention and its cache writes. If they cannot be found, they stay behind launch gates."""
-    if os.environ.get("VLLM_BATCH_INVARIANT", "0") != "0":
-        return
     from .vllm_attention import instead_of_attention, instead_of_store
 
     with suppress(ImportError, AttributeError):
@@ -117,7 +115,11 @@ def _start_worker() -> None:
         refuse("vLLM's worker runs without the shim, and would be unconfined: LD_PRELOAD must reach it")
     workers = _need("vllm.v1.worker.gpu_worker")
     _before(workers, "request_memory", _check_memory)
-    if shim.is_gated():
+    if shim.is_gated() and is_batch_invariant():
+        from .pytorch import uninstall
+
+        uninstall()  # the program may have set the variable after it imported PyTorch
+    elif shim.is_gated():
         _before(workers.Worker, "compile_or_warm_up_model", _note_weights)
         _adapt_fp8()
         _adapt_attention()

@@ -1,6 +1,7 @@
 """Kernels that replace a library's, which have no PTX to gate. The adapters launch them.
 
-Each is for Hopper, works with a grid of any size, and waits by itself for the previous kernel in its stream.
+Each is for Hopper, and waits by itself for the previous kernel in its stream. Its last parameter is a range of units
+of work (`Units` in `common.cuh`), and its results are the same for any grid and any division into ranges.
 """
 
 from pathlib import Path

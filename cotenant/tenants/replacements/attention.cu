@@ -3,6 +3,8 @@
 // A team of warps takes neighbouring heads of the cache, one each, because HBM is quickest on whole pages. A tile is 16
 // tokens of a team's heads. All tiles are numbered through, and every team streams an equal run of them, however the
 // lengths differ. The queries that share a head are the 8 columns of its products.
+//
+// A unit is one run for each team of a block. The runs follow from `num_units`, so the grid never changes a result.
 #include "cotenant/tenants/replacements/common.cuh"
 
 constexpr u32 kWarps = 8, kStages = 3, kTokens = 16, kMaxBatch = 1024;
@@ -22,8 +24,7 @@ struct Decoding {
     u32* out;
     const int *starts, *lengths, *table;  // a sequence has the query at its start, unless the next starts there too
     float4* partials;
-    u32* counters;
-    u32 batch, group, query_stride, table_stride;
+    u32 num_units, batch, group, query_stride, table_stride;
     u32 is_settled;  // no kernel that may still be running writes more than the queries and the newest tokens
     float scale;     // for powers of 2
 
@@ -181,7 +182,7 @@ class Warp {
                 __stcg(part(worker) + 32 * (step + 1), {own[0], own[1], own[2], own[3]});
             }
         }
-        if (!is_last_of(last - first + 1, a.counters + first * a.team_size() + member)) return false;
+        if (!is_last_of(last - first + 1, counters + first * a.team_size() + member)) return false;
         sums = {{}, {minus_infinity(), minus_infinity()}, {}};
         constexpr u32 kAtOnce = 2;
 #pragma unroll 1
@@ -226,16 +227,17 @@ class Warp {
     }
 
 public:
-    __device__ Warp(const Decoding& a, const Shared& shared, u32 warp, u32 run, u32 tiles)
+    __device__ Warp(const Decoding& a, const Shared& shared, u32 unit, u32 warp, u32 run, u32 tiles)
         : a(a),
           shared(shared),
           ring(u32(__cvta_generic_to_shared(shared.tiles[warp]))),
           member(warp % a.team_size()),
-          worker(warp / a.team_size() * gridDim.x + blockIdx.x),
+          worker(warp / a.team_size() * a.num_units + unit),
           run(run),
           begin(min(worker * run, tiles)),
           end(min(begin + run, tiles)) {}
 
+    // It leaves no copy in flight, so the next unit may use the ring.
     __device__ void attend() {
 #pragma unroll 1
         while (fetched < kStages) fetch_next<true>();
@@ -291,16 +293,20 @@ __device__ inline void count_tiles(const Decoding& a, Shared& shared) {
     __syncthreads();
 }
 
-extern "C" __global__ void __maxnreg__(168) decode_attention(const __grid_constant__ Decoding a) {
+extern "C" __global__ void __maxnreg__(168) decode_attention(const __grid_constant__ Decoding a, const Units units) {
     extern __shared__ __align__(128) u8 memory[];
     Shared& shared = *reinterpret_cast<Shared*>(memory);
     let_the_next_kernel_start();
     if (!a.is_settled) wait_for_the_last_kernel();
     count_tiles(a, shared);
     // Merging a part takes about as long as reading a tile, so a sequence is cut no finer than the root of its tiles.
-    const u32 tiles = shared.ends[a.batch - 1], workers = kWarps / a.team_size() * gridDim.x;
+    const u32 tiles = shared.ends[a.batch - 1], workers = kWarps / a.team_size() * a.num_units;
     const u32 run = max((tiles + workers - 1) / workers, u32(sqrtf(shared.most_tiles)) + 1);
-    Warp(a, shared, __shfl_sync(~0u, threadIdx.x / 32, 0), run, tiles).attend();
+    const u32 warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
+#pragma unroll 1
+    for (u32 unit = units.first + blockIdx.x; unit < units.end; unit += gridDim.x)
+        Warp(a, shared, unit, warp, run, tiles).attend();
+    wait_for_the_last_kernel();  // for a block with no unit
 }
 
 struct Storing {
@@ -310,7 +316,8 @@ struct Storing {
     u32 tokens, key_stride, value_stride;
 };
 
-extern "C" __global__ void __launch_bounds__(32 * kWarps) store_in_pages(const __grid_constant__ Storing a) {
+// It is a single unit, which the whole grid shares.
+extern "C" __global__ void __launch_bounds__(32 * kWarps) store_in_pages(const __grid_constant__ Storing a, Units) {
     constexpr u32 kAtOnce = 2;
     const Cache& cache = a.cache;
     const u32 per_token = cache.heads * kChunks, chunks = a.tokens * per_token, threads = gridDim.x * blockDim.x;

@@ -4,6 +4,17 @@
 
 enum Type { bfloat16, float16, float8_e4m3fn };
 
+// Every kernel's last parameter. The shim launches one block on each SM of a partition, and may cut the range into
+// several launches. A worker is `sms_per_unit` blocks, and worker w does the units first + w, first + w + workers, ...
+// `guess_ns` is a rough time of all units on the whole card, by which the shim also tells shapes apart.
+struct Units {
+    u32 first, end, sms_per_unit, guess_ns;
+};
+
+// For `is_last_of`: eight for each SM. One array is enough, because the shim runs a process's kernels one by one, and
+// none between the launches of one that it has cut.
+__device__ u32 counters[2048];
+
 // The next kernel may start now, and waits for this one to end before it touches what this one writes.
 __device__ inline void let_the_next_kernel_start() { asm volatile("griddepcontrol.launch_dependents;"); }
 __device__ inline void wait_for_the_last_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }

@@ -9,7 +9,6 @@ constexpr u32 kWarps = 8;  // that multiply
 constexpr u32 kStepBytes = 128, kBoxRows = 64, kBoxBytes = kBoxRows * kStepBytes;
 constexpr u32 kRingBytes = 200 << 10, kMaxStages = 12;
 constexpr u32 kBand = 16 / CLUSTER;  // tiles go in bands of so many rows of them, which L2 holds
-constexpr u32 kHalves = 4;
 
 // `ARGUMENTS` in adapters/linear.py.
 struct Arguments {
@@ -18,14 +17,11 @@ struct Arguments {
     const unsigned short* bias;
     const float *x_scale, *w_scale;
     float4* partials;
-    u32* counters;  // zero between launches
-    u32 m, n, steps;
+    u32 m, n, tile_columns;
     u32 x_scale_step, w_scale_step;  // 0 when one value serves all
     u32 is_float16;                  // y and the bias; or else bfloat16
     u32 is_w_constant;               // no kernel that may still be running writes it
-    struct Tiling {
-        u32 sms, columns, ways;
-    } tilings[kHalves];  // by falling SMs
+    Shares shares;
 };
 
 __device__ inline float unpack(unsigned short bits, bool is_float16) {
@@ -59,9 +55,9 @@ class Block {
     static_assert(kStages <= kMaxStages);
 
     const Arguments& a;
-    const u32 ring, rank = blockIdx.x % CLUSTER, worker = blockIdx.x / CLUSTER;
+    const Units& units;
+    const u32 ring, rank = blockIdx.x % CLUSTER;
     const u32 row_tiles = (a.m - 1) / (ROWS * CLUSTER) + 1, column_tiles = (a.n - 1) / kColumns + 1;
-    const Shares shares;
     Waiter waiter;
     u32 stage = 0, parity = 0;
 
@@ -70,6 +66,11 @@ class Block {
 
     __device__ void advance() {
         if (++stage == kStages) stage = 0, parity ^= 1;
+    }
+
+    template <class Visit>
+    __device__ void each_segment(Visit visit) const {
+        a.shares.each(units.first + blockIdx.x / CLUSTER, units.end, gridDim.x / CLUSTER, visit);
     }
 
     // This block's first row and column of a tile.
@@ -95,7 +96,7 @@ class Block {
     // While the last kernel ends, HBM is idle. Returns how many stages have their weights; others go only as far as L2.
     __device__ u32 load_early() const {
         u32 count = 0;
-        shares.each(worker, [&](Segment segment) {
+        each_segment([&](Segment segment) {
             const u32 column = corner(segment.tile).y;
 #pragma unroll 1
             for (u32 step = segment.begin; step < segment.end && count < kStages; ++step, ++count) {
@@ -115,7 +116,7 @@ class Block {
         prefetch_map(a.x), prefetch_map(a.w);
         u32 early = CLUSTER == 1 ? load_early() : 0;
         wait_for_the_last_kernel();
-        shares.each(worker, [&](Segment segment) {
+        each_segment([&](Segment segment) {
             const uint2 first = corner(segment.tile);
 #pragma unroll 1
             for (u32 step = segment.begin; step < segment.end; ++step, advance()) {
@@ -162,22 +163,23 @@ class Block {
     }
 
     // Returns whether this warp now has the sums of all that share the tile. They are added in a fixed order.
-    __device__ bool gather(float (&sums)[kSums], u32 tile, u32 warp) const {
-        const u32 first = shares.owner(tile * a.steps), last = shares.owner((tile + 1) * a.steps - 1);
+    __device__ bool gather(float (&sums)[kSums], u32 unit, u32 tile, u32 warp) const {
+        const Shares& shares = a.shares;
+        const u32 first = shares.owner(tile * shares.steps), last = shares.owner((tile + 1) * shares.steps - 1);
         const auto part = [&](u32 sharer) {
             const u32 place = (shares.place(sharer, tile) * CLUSTER + rank) * kWarps + warp;
             return a.partials + place * (8 * kSums) + threadIdx.x % 32;
         };
-        float4* own = part(worker);
+        float4* own = part(unit);
 #pragma unroll
         for (u32 i = 0; i < kSums; i += 4) __stcg(own + 8 * i, {sums[i], sums[i + 1], sums[i + 2], sums[i + 3]});
-        if (!is_last_of(last - first + 1, a.counters + (tile * CLUSTER + rank) * kWarps + warp)) return false;
-        const bool keeps_own = worker - first < 2;  // the first two may be added in either order
+        if (!is_last_of(last - first + 1, counters + (tile * CLUSTER + rank) * kWarps + warp)) return false;
+        const bool keeps_own = unit - first < 2;  // the first two may be added in either order
 #pragma unroll
         for (float& sum : sums) sum = keeps_own ? sum : 0;
 #pragma unroll 1
         for (u32 sharer = first; sharer <= last; ++sharer) {
-            if (keeps_own && sharer == worker) continue;
+            if (keeps_own && sharer == unit) continue;
             const float4* other = part(sharer);
 #pragma unroll
             for (u32 i = 0; i < kSums; i += 4) {
@@ -224,20 +226,20 @@ class Block {
 
     __device__ void consume(u32 warp) {
         float sums[kSums] = {};
-        wait_for_the_last_kernel();
-        shares.each(worker, [&](Segment segment) {
+        wait_for_the_last_kernel();  // even with no unit: see `fenced` in adapters/linear.py
+        each_segment([&](Segment segment) {
             accumulate(sums, segment.end - segment.begin, warp / 4);
             const uint2 first = corner(segment.tile);
             const u32 row = first.x + 16 * (ROWS == 64 ? warp % 4 : warp);
-            if (row < a.m && (segment.end - segment.begin == a.steps || gather(sums, segment.tile, warp)))
+            const bool is_whole = segment.end - segment.begin == a.shares.steps;
+            if (row < a.m && (is_whole || gather(sums, segment.unit, segment.tile, warp)))
                 store(sums, row + threadIdx.x % 32 / 4, first.y + (ROWS == 64 ? warp / 4 * kOwnColumns : 0));
             return true;
         });
     }
 
 public:
-    __device__ Block(const Arguments& a, u32 ring, u32 ways)
-        : a(a), ring(ring), shares(row_tiles * column_tiles, a.steps, gridDim.x / CLUSTER, ways) {}
+    __device__ Block(const Arguments& a, const Units& units, u32 ring) : a(a), units(units), ring(ring) {}
 
     __device__ void run() {
         if (threadIdx.x < kStages)
@@ -255,15 +257,12 @@ extern "C" __global__ void __maxnreg__(ROWS == 64 ? 104 : 168)
 #if CLUSTER > 1
     __cluster_dims__(CLUSTER)
 #endif
-        NAME(const __grid_constant__ Arguments a) {
+        NAME(const __grid_constant__ Arguments a, const __grid_constant__ Units units) {
     extern __shared__ u8 memory[];
     let_the_next_kernel_start();
     const u32 ring = (u32(__cvta_generic_to_shared(memory)) + 1023) & ~1023u;
-    u32 half = 0;
-    while (half + 1 < kHalves && a.tilings[half].sms > gridDim.x) ++half;
-    const u32 columns = a.tilings[half].columns, ways = a.tilings[half].ways;
-    if (columns == 256) Block<256>(a, ring, ways).run();
-    if (columns == 128) Block<128>(a, ring, ways).run();
+    if (a.tile_columns == 256) Block<256>(a, units, ring).run();
+    if (a.tile_columns == 128) Block<128>(a, units, ring).run();
     if constexpr (CLUSTER == 1)
-        if (columns == 64) Block<64>(a, ring, ways).run();
+        if (a.tile_columns == 64) Block<64>(a, units, ring).run();
 }

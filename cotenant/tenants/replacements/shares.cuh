@@ -1,21 +1,16 @@
-// Divides a product among a grid of any size. Tiles that do not fill a whole wave are split along k, and come first.
+// Divides a product into units of work. Tiles that are left over from whole waves are split along k, and come first.
 #pragma once
 #include "cotenant/slot.cuh"
 
 // Some steps along k of one tile.
 struct Segment {
-    u32 tile, begin, end;
+    u32 unit, tile, begin, end;
 };
 
-// A worker is a block, or a cluster. There may be `ways` of them for each tile that is left over.
+// The first `sharers` units divide the first `left_over` tiles, and each later unit is one whole tile. The adapter
+// works these out for a fixed number of workers (adapters/tilings.py), so the grid never changes the order of a sum.
 struct Shares {
-    u32 tiles, steps, workers, left_over, sharers;
-
-    __device__ Shares(u32 tiles, u32 steps, u32 workers, u32 ways)
-        : tiles(tiles), steps(steps), workers(workers), left_over(tiles % workers) {
-        const u32 most = left_over * (ways < steps ? ways : steps);
-        sharers = most < workers ? most : workers;
-    }
+    u32 steps, left_over, sharers;
 
     // The steps of the left-over tiles are numbered through, and each sharer takes a run of them.
     __device__ u32 first_step(u32 sharer) const { return sharer * left_over * steps / sharers; }
@@ -24,20 +19,17 @@ struct Shares {
     // A run lies in two tiles at most, so each sharer has two places for partial sums.
     __device__ u32 place(u32 sharer, u32 tile) const { return 2 * sharer + (first_step(sharer) < tile * steps); }
 
-    // Calls `visit` with each of a worker's segments, for as long as it returns true.
+    // Calls `visit` with each segment of the units from `unit` to `end`, `stride` apart, while it returns true.
     template <class Visit>
-    __device__ void each(u32 worker, Visit visit) const {
-        u32 step = worker < sharers ? first_step(worker) : 0, whole = left_over + worker;
-        const u32 end = worker < sharers ? first_step(worker + 1) : 0;
+    __device__ void each(u32 unit, u32 end, u32 stride, Visit visit) const {
 #pragma unroll 1
-        while (step < end || whole < tiles) {
-            Segment segment{whole, 0, steps};
-            if (step < end) {
-                const u32 tile = step / steps, to_end = end - tile * steps;
-                segment = {tile, step % steps, to_end < steps ? to_end : steps};
-                step += segment.end - segment.begin;
-            } else {
-                whole += workers;
+        for (bool is_in_second_tile = false; unit < end; unit += is_in_second_tile ? 0 : stride) {
+            Segment segment{unit, unit - sharers + left_over, 0, steps};
+            if (unit < sharers) {
+                const u32 step = first_step(unit), tile = step / steps + is_in_second_tile;
+                const u32 to_end = first_step(unit + 1) - tile * steps;
+                segment = {unit, tile, is_in_second_tile ? 0 : step % steps, to_end < steps ? to_end : steps};
+                is_in_second_tile = to_end > steps;
             }
             if (!visit(segment)) return;
         }

@@ -1,12 +1,21 @@
-"""``replacement_programs.py OUT``: our kernels on ragged shapes, eager and in graphs, beside results in float64."""
+"""``replacement_programs.py OUT``: our kernels on ragged shapes, eager and in graphs.
 
+For each case it saves a digest of the result, its distance from the result in float64, and that of PyTorch's own
+kernel. PyTorch has none to compare with for FP8, nor for any linear while its products are overridden.
+"""
+
+import hashlib
+import json
 import sys
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import torch
-from cotenant_adapters import attention, counters, linear
+from cotenant_adapters import attention, driver, linear, shim
 from cotenant_adapters.tilings import tilings
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import scaled_dot_product_attention
 
 BF16, FP16, FP8 = torch.bfloat16, torch.float16, torch.float8_e4m3fn
 
@@ -15,13 +24,19 @@ def random(*shape, dtype):
     return torch.randn(*shape, device="cuda").to(dtype)
 
 
-def replayed(launch):
-    """From its third launch on, a graph's kernels are chained."""
+def bits(tensor):
+    return tensor.view(torch.int16)
+
+
+def replayed(launch, out):
+    """From its third launch on, a graph's kernels are chained. Every launch must give the bits of the eager one."""
     launch()
+    eager = out.clone()
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         launch()
-    for _ in range(3):
-        graph.replay(), torch.cuda.synchronize()
+    for _ in range(6):
+        graph.replay()
+        assert torch.equal(bits(out), bits(eager))
     return graph.replay
 
 
@@ -32,11 +47,12 @@ def linears(dtype, m, n, k):
     exact = x.double() @ w.double().T * (scales[0][:, None] * scales[1] if dtype == FP8 else 1)
     product = linear.Product(x, w, x.new_empty(m, n, dtype=out), None, bias, *scales, is_constant=m < 60)
     other = replace(product, x=random(m, k, dtype=dtype))  # so that stale parts show
-    for tiling in tilings(product.shape, linear.num_sms()):
+    stock = None if dtype == FP8 or shim.is_gated() else torch.nn.functional.linear(x, w, bias)
+    for tiling in tilings(product.shape, driver.card_sms()):
         product.y.fill_(torch.nan)
-        launches = [partial(linear.launch, each, {linear.num_sms(): tiling}) for each in (other, product)]
-        replayed(lambda launches=launches: [launch() for launch in launches])()
-        yield f"{m} {tiling}", product.y.clone(), exact if bias is None else exact + bias
+        launches = [partial(linear.launch, each, tiling) for each in (other, product)]
+        replayed(lambda launches=launches: [launch() for launch in launches], product.y)
+        yield f"{m} {tiling}", product.y, stock, exact if bias is None else exact + bias
 
 
 def decoding(dtype, heads, group, width, page, lengths):
@@ -59,22 +75,24 @@ def decoding(dtype, heads, group, width, page, lengths):
     old = [each.clone() for each in (keys, values)]
 
     def layer():
-        linear.launch(product, {})
+        linear.launch(product, tilings(product.shape, driver.card_sms())[0])
         attention.store(key, value, keys, values, slots)
-        step.run(counters.of_stream())
+        step.run()
 
-    replay = replayed(layer)
+    replay = replayed(layer, step.out)
     x.copy_(random(batch, 512, dtype=dtype))
     replay()
     for cache, before, new in zip((keys, values), old, (key, value), strict=True):
         before[slots[:-1] // page, slots[:-1] % page] = new[:-1]
-        assert torch.equal(cache.view(torch.int16), before.view(torch.int16))
-    exact = torch.zeros_like(step.out, dtype=torch.float64)
+        assert torch.equal(bits(cache), bits(before))
+    stock, exact = torch.zeros_like(step.out), torch.zeros_like(step.out, dtype=torch.float64)
     for row, length in enumerate(lengths[:-1]):
-        k, v = (each[table[row]].flatten(0, 1)[:length].double() for each in old)
-        scores = torch.einsum("hgd,thd->hgt", queries[row].double().view(heads, group, width), k) * step.scale
-        exact[row] = torch.einsum("hgt,thd->hgd", scores.softmax(2), v).flatten(0, 1)
-    yield f"attention {heads} {group} {batch}", step.out, exact
+        q = queries[row].view(1, heads, group, width)
+        k, v = (each[table[row]].flatten(0, 1)[None, :length].transpose(1, 2) for each in old)
+        exact[row] = ((q.double() @ k.double().mT * step.scale).softmax(3) @ v.double()).flatten(0, 2)
+        with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+            stock[row] = scaled_dot_product_attention(q, k, v).flatten(0, 2)
+    yield f"attention {heads} {group} {batch}", step.out, stock, exact
 
 
 def cases():
@@ -82,14 +100,18 @@ def cases():
         yield from linears(*case)
     yield from linears(FP8, 200, 2064, 2304)
     yield from linears(BF16, 2100, 1296, 768)
+    yield from linears(BF16, 4100, 2064, 16384)  # long enough for the shim to cut
     yield from decoding(BF16, 8, 4, 128, 16, [1, 16, 17, 640, 3000, *range(500, 530), 9])
     yield from decoding(BF16, 16, 8, 128, 32, [9000, 5])
     yield from decoding(FP16, 6, 3, 64, 16, [1 + 37 * row % 90 for row in range(300)])
-    yield from decoding(FP16, 1, 1, 64, 16, [100, 2000, 1])
+    yield from decoding(FP16, 1, 1, 64, 16, [100, 2000, *range(40, 100), 1])
+
+
+def figures(value, stock, exact):
+    digest = hashlib.sha256(bits(value).cpu().numpy()).hexdigest()
+    return digest, *(None if each is None else float((each - exact).norm() / exact.norm()) for each in (value, stock))
 
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    counters.of_stream()
-    results = {name: (value.cpu(), float((value - exact).norm() / exact.norm())) for name, value, exact in cases()}
-    torch.save(results, sys.argv[1])
+    Path(sys.argv[1]).write_text(json.dumps({name: figures(*results) for name, *results in cases()}))

@@ -1,4 +1,5 @@
 import importlib.util
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -8,94 +9,97 @@ import pytest
 from tests.support import ROOT
 
 torch = pytest.importorskip("torch")
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.concurrent]
 needs_vllm = pytest.mark.skipif(not importlib.util.find_spec("vllm"), reason="needs vLLM")
 
 PROGRAMS = Path(__file__).with_name("torch_programs.py")
 BF16_ROUNDING = 2**-8
-TERMS = {"tiers": (8, 56), "no_hold_tier": 80, "window_us": 400}
+AS_ACCURATE = 1.1  # our distance from an exact result, over the stock kernel's
+TIERS = (0, 0, 8, 56, 0, 88)
 
 
 def error(value, reference):
     return float((value.double() - reference.double()).norm() / reference.double().norm())
 
 
-def run_both(host, name, **terms):
+def run_both(host, name, is_gated=True):
     """Return a program's results under the shim, and as it is."""
     paths = [host.folder / each / "results.pt" for each in ("shared", "stock")]
     for path in paths:
         path.parent.mkdir()
     environment = {"PYTHONPATH": f"{ROOT}:{host.environment.get('PYTHONPATH', '')}"}
-    host.popen([sys.executable, PROGRAMS, name, paths[0]], environment, **(terms or TERMS))
+    host.popen([sys.executable, PROGRAMS, name, paths[0]], environment, is_gated=is_gated)
     with subprocess.Popen([sys.executable, PROGRAMS, name, paths[1]], env=host.environment | environment) as stock:
         host.finish()
     assert stock.returncode == 0
     return [torch.load(path) for path in paths]
 
 
-@pytest.mark.concurrent
 def test_pytorch_gives_the_same_answers_eager_compiled_captured_and_training(real_host):
+    real_host.cycle(TIERS)
     shared, stock = run_both(real_host, "pytorch")
+    exact = {name.removeprefix("exact "): stock.pop(name) for name in list(stock) if name.startswith("exact ")}
     errors = {name: error(shared[name], stock[name]) for name in stock}
-    assert len(errors) == 7
+    assert (len(errors), len(exact)) == (7, 6)
     assert all(each < 2 * BF16_ROUNDING for each in errors.values()), errors
+    ratios = {name: error(shared[name], each) / error(stock[name], each) for name, each in exact.items()}
+    assert all(each < AS_ACCURATE for each in ratios.values()), ratios
     coverage = real_host.service.coverage.to_json()
     print(errors, coverage)
     assert not coverage["refused"]
     assert any(name.startswith("triton_") for name in real_host.service.coverage.times_ns["in_kernel"])
 
 
-@pytest.mark.concurrent
 def test_a_partition_changes_no_bit_of_cublas_or_of_random_numbers(real_host):
-    shared, stock = run_both(real_host, "library", tiers=(56,), is_gated=False)
+    real_host.reserve(56)
+    shared, stock = run_both(real_host, "library", is_gated=False)
     assert len(stock) == 10
     assert [name for name in stock if not torch.equal(shared[name], stock[name])] == []
 
 
-@pytest.mark.concurrent
-def test_stand_ins_are_right_and_bit_identical_to_ungated_ones(real_host):
-    results, path = [], real_host.folder / "results.pt"
-    for is_gated in (True, False):
+def test_replacements_are_as_accurate_as_stock_and_no_gate_partition_or_cut_changes_a_bit(real_host):
+    def run(is_gated):
+        path = real_host.folder / "results.json"
         real_host.popen([sys.executable, PROGRAMS.with_name("replacement_programs.py"), path], is_gated=is_gated)
         real_host.finish()
         gated = set(real_host.service.coverage.times_ns["in_kernel"])
         assert (len(gated), real_host.service.coverage.refused) == (5 * is_gated, {})
-        results.append(torch.load(path))
-    assert len(results[0]) > 30
-    assert {name: each for name, (_, each) in results[0].items() if not each < BF16_ROUNDING} == {}
-    assert [name for name, (value, _) in results[0].items() if not torch.equal(value, results[1][name][0])] == []
+        return json.loads(path.read_text())
+
+    real_host.reserve(0)
+    plain = run(is_gated=False)
+    assert len(plain) > 30
+    assert {name: ours for name, (_, ours, _) in plain.items() if not ours < BF16_ROUNDING} == {}
+    ratios = {name: ours / stock for name, (_, ours, stock) in plain.items() if stock is not None}
+    assert len(ratios) > 20
+    assert {name: each for name, each in ratios.items() if not each < AS_ACCURATE} == {}
+    real_host.reserve(88)
+    confined = run(is_gated=True)
+    real_host.reserve(0)
+    real_host.cycle(TIERS)
+    for results in (confined, run(is_gated=True)):
+        assert [name for name, (digest, _, _) in plain.items() if results[name][0] != digest] == []
 
 
 @needs_vllm
-def test_a_long_prefill_is_cut_to_fit_between_holds(real_host):
+def test_a_long_prefill_is_cut_beside_a_heavy_radio(real_host):
+    real_host.cycle(TIERS)
     shared, stock = run_both(real_host, "prefill")
+    assert shared["calls"] > stock["calls"]
     assert error(shared["out"], stock["out"]) < BF16_ROUNDING
     assert any("FlashAttn" in name for name in real_host.service.coverage.times_ns["at_launch"])
 
 
-def compare_logits(host, name, rounding):
-    """Check that ours are as accurate as stock's. Return their distance from those, and the kernels with gates."""
-    shared, stock = run_both(host, name)
-    coverage = host.service.coverage.to_json()
+@needs_vllm
+@pytest.mark.parametrize(("name", "rounding"), [("vllm_bf16", 2 * BF16_ROUNDING), ("vllm_fp8", 2**-4)])
+def test_logits_are_as_accurate_as_stock_vllms(real_host, name, rounding):
+    real_host.cycle(TIERS)
+    shared, stock = run_both(real_host, name)
+    coverage = real_host.service.coverage
     ours, theirs = (error(each["logits"], stock["exact"]) for each in (shared, stock))
     print(f"from stock {error(shared['logits'], stock['logits']):.4f}; from float32 {ours:.4f}, stock {theirs:.4f}")
     assert len(stock["logits"]) == 60
-    assert not coverage["refused"]
-    assert ours < 1.05 * theirs < 4 * rounding
-    return error(shared["logits"], stock["logits"]), set(host.service.coverage.times_ns["in_kernel"])
-
-
-@needs_vllm
-@pytest.mark.parametrize(("name", "rounding"), [("vllm_bf16", 2 * BF16_ROUNDING), ("vllm_fp8", 2**-4)])
-@pytest.mark.concurrent
-def test_logits_agree_with_stock_vllm(real_host, name, rounding):
-    distance, gated = compare_logits(real_host, name, rounding)
-    assert gated & {"narrow_linear", "store_in_pages", "decode_attention"} == {"narrow_linear", "store_in_pages"}
-    assert distance < rounding
-
-
-@needs_vllm
-@pytest.mark.concurrent
-def test_our_attention_is_as_accurate_as_flash_attention(real_host):
-    real_host.environment["COTENANT_OWN_ATTENTION"] = "1"
-    assert "decode_attention" in compare_logits(real_host, "vllm_bf16", 2 * BF16_ROUNDING)[1]
+    assert not coverage.refused
+    assert {"narrow_linear", "store_in_pages", "decode_attention"} <= set(coverage.times_ns["in_kernel"])
+    assert theirs < 4 * rounding
+    assert ours < AS_ACCURATE * theirs

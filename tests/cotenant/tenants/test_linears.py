@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+from contextlib import nullcontext
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -25,11 +27,15 @@ def results():
     return [y, x.grad, w.grad, *outs, *others]
 
 stock, pieces = results(), []
-shim.expect, shim.window_ns, linear.num_sms = pieces.append, lambda: 200_000, lambda: 4
+shim.expect, shim.piece_ns, linear.card_sms = pieces.append, lambda: 200_000, lambda: 4
 pytorch._adapt("CPU")
 for ours, theirs in zip(results(), stock, strict=True):
     torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=0.1)
-print(pieces.count(0), len(pieces))
+print(pieces.count(0), len(pieces), end=" ")
+pieces.clear()
+torch.use_deterministic_algorithms(True)
+results()
+print(len(pieces))
 try:
     torch.mm(torch.ones(900, 512), torch.ones(513, 1100))
 except RuntimeError as error:
@@ -39,25 +45,48 @@ except RuntimeError as error:
 
 def test_overridden_products_agree_with_pytorchs():
     counts, error = subprocess.check_output([sys.executable, "-c", OVERRIDES], text=True).splitlines()
-    products, calls = map(int, counts.split())
+    products, calls, deterministic_calls = map(int, counts.split())
     assert products == 4
     assert calls > 5 * products
+    assert deterministic_calls == 2 * products
     assert "cannot be multiplied" in error
 
 
-def test_a_linear_that_cannot_be_tuned_stays_with_the_library(monkeypatch, tmp_path, capsys):
-    from cotenant.tenants.adapters import linear, tuner
-
-    def fail(*_):
-        raise RuntimeError("CUDA out of memory.\nMore words.")
+@pytest.fixture
+def tuner(monkeypatch, tmp_path):
+    from cotenant.tenants.adapters import tuner
 
     stream = SimpleNamespace(synchronize=lambda: None)
-    card = {"Stream": lambda: stream, "current_stream": lambda: stream, "get_device_name": str}
+    card = {"Stream": lambda: stream, "current_stream": lambda: stream, "stream": nullcontext, "get_device_name": str}
     for name, value in {**card, "is_current_stream_capturing": bool}.items():
         monkeypatch.setattr(torch.cuda, name, value)
     monkeypatch.setenv("COTENANT_TUNING", str(tmp_path))
-    monkeypatch.setattr(tuner, "num_sms", lambda: 64)
-    monkeypatch.setattr(tuner.Tuner, "_tune", fail)
-    x = torch.empty(64, 512, dtype=torch.bfloat16)
-    assert tuner.Tuner().choose(linear.Product(x, x, x, None)) is None
+    monkeypatch.setattr(tuner, "card_sms", lambda: 132)
+    monkeypatch.setattr(tuner, "launch", lambda *_: None)
+    return tuner
+
+
+def product(tuner, m):
+    x, w = (torch.empty(rows, 4096, dtype=torch.bfloat16, device="meta") for rows in (m, 4096))
+    return tuner.Product(x, w, x, None)
+
+
+@pytest.mark.parametrize(
+    ("m", "stock_us", "is_ours"),
+    [(64, 98, [True, True]), (64, 90, [False, False]), (8192, 90, [False, True]), (8192, 80, [False, False])],
+)
+def test_ours_may_be_slower_only_while_the_library_would_be_cut(monkeypatch, tuner, m, stock_us, is_ours):
+    monkeypatch.setattr(tuner, "time_us", lambda launches, _: 100 if isinstance(launches[0], partial) else stock_us)
+    for _ in range(2):
+        choose = tuner.Tuner().choose
+        assert [choose(product(tuner, m), piece_ns) is not None for piece_ns in (0, 120_000)] == is_ours
+        monkeypatch.setattr(tuner, "time_us", lambda *_: pytest.fail("the times were not stored"))
+
+
+def test_a_linear_that_cannot_be_tuned_stays_with_the_library(monkeypatch, tuner, capsys):
+    def fail(*_):
+        raise RuntimeError("CUDA out of memory.\nMore words.")
+
+    monkeypatch.setattr(tuner, "time_us", fail)
+    assert tuner.Tuner().choose(product(tuner, 64), 0) is None
     assert capsys.readouterr().err.endswith("could not be tried: CUDA out of memory.\n")

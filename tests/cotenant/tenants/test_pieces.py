@@ -18,12 +18,17 @@ def test_pieces_cover_the_output_once(shape, num_sms):
     assert (covered == 1).all()
 
 
-def test_llamas_products_fit_between_holds():
-    for m, n, k in [(8192, 6144, 4096), (8192, 28672, 4096), (8192, 4096, 14336), (64, 128256, 8192)]:
-        pieces = cut(Shape(m, n, k, "half"), 76, 400_000)
+def test_llamas_products_are_cut_into_whole_waves_that_fit():
+    for m, n, k in [(8192, 6144, 4096), (8900, 28672, 4096), (8192, 4096, 14336), (64, 128256, 8192)]:
+        shape = Shape(m, n, k, "half")
+        pieces = cut(shape, 132, 120_000)
+        tiles = [
+            -(-(rows.stop - rows.start) // 128) * (columns.stop - columns.start) // 256 for rows, columns, _ in pieces
+        ]
         assert len(pieces) > 1
-        assert 150_000 < max(piece.duration_ns for piece in pieces) < 400_000
-        assert len(cut(Shape(m, n, k, "half"), 76, 0)) == 1
+        assert all(piece.duration_ns <= 120_000 or count <= 132 for piece, count in zip(pieces, tiles, strict=True))
+        assert sum(tiles) > 0.9 * 132 * sum(-(-count // 132) for count in tiles)
+        assert len(cut(shape, 132, 0)) == 1
 
 
 def test_a_round_tells_decoding_from_prefill():

@@ -1,5 +1,6 @@
 """Our kernels with no GPU: their builds, how they share a product, and which calls of vLLM's they take."""
 
+import itertools
 import subprocess
 
 import pytest
@@ -9,36 +10,63 @@ from cotenant.gpu.compiler import compile_ptx
 from cotenant.gpu.ptxas import Ptxas
 from cotenant.hbm_guard.cubin import read_cubin
 from cotenant.tenants import replacements
-from cotenant.tenants.adapters.tilings import DTYPES, KERNELS, THREADS
+from cotenant.tenants.adapters.pieces import Shape
+from cotenant.tenants.adapters.tilings import DTYPES, KERNELS, THREADS, candidates, divide, kernel_for, tilings
 from tests.support import ROOT
 
 torch = pytest.importorskip("torch")
 
-from cotenant.tenants.adapters import attention, linear, vllm_attention  # noqa: E402
+from cotenant.tenants.adapters import attention, driver, linear, vllm_attention  # noqa: E402
 
+# The columns and the depth of each linear of Llama-8B and of Llama-70B.
+LLAMAS = {
+    torch.bfloat16: [(6144, 4096), (4096, 4096), (28672, 4096), (4096, 14336), (128256, 4096)],
+    torch.float8_e4m3fn: [(10240, 8192), (8192, 8192), (57344, 8192), (8192, 28672)],
+}
 SHARES = """
-#include <map>
+#include <algorithm>
+#include <array>
+#include <iostream>
+#include <random>
 #include <set>
+#include <vector>
 #define __device__
 unsigned long long gpu_clock_ns();
 unsigned atomicCAS(unsigned*, unsigned, unsigned);
 #include "cotenant/tenants/replacements/shares.cuh"
+#define CHECK(condition) if (!(condition)) return std::cout << #condition, 1
 int main() {
-    for (u32 workers : {1, 2, 7, 38, 124}) for (u32 tiles = 1; tiles < 140; tiles += 1 + tiles / 9)
-    for (u32 steps : {1, 2, 5, 64}) for (u32 ways : {1, 2, 3, 8}) {
-        const Shares shares(tiles, steps, workers, ways);
-        std::map<u32, u32> done;
+    std::mt19937 random;
+    u32 cases = 0, tiles, units;
+    for (Shares shares; std::cin >> shares.steps >> shares.left_over >> shares.sharers >> units >> tiles; ++cases) {
+        std::vector<std::array<u32, 4>> uncut, cut;
+        const auto launch = [&](auto& parts, u32 first, u32 end, u32 workers) {
+            for (u32 worker = 0; worker < workers; ++worker) shares.each(first + worker, end, workers, [&](Segment it) {
+                return parts.push_back({it.unit, it.tile, it.begin, it.end}), true;
+            });
+        };
+        launch(uncut, 0, units, 1);
+        u32 done = 0;
         std::set<u32> places;
-        for (u32 worker = 0; worker < workers; ++worker) shares.each(worker, [&](Segment part) {
-            if (part.begin != done[part.tile] || part.end <= part.begin) exit(1);
-            done[part.tile] = part.end;
-            if (part.end - part.begin == steps) return true;
-            for (u32 step : {part.begin, part.end - 1}) if (shares.owner(part.tile * steps + step) != worker) exit(2);
-            if (!places.insert(shares.place(worker, part.tile)).second || *places.rbegin() >= 2 * workers) exit(3);
-            return true;
-        });
-        for (u32 tile = 0; tile < tiles; ++tile) if (done[tile] != steps || done.size() != tiles) exit(4);
+        for (const auto [unit, tile, begin, end] : uncut) {
+            CHECK(tile * shares.steps + begin == done && begin < end && end <= shares.steps);
+            done += end - begin;
+            if (end - begin == shares.steps) continue;
+            CHECK(shares.owner(done - (end - begin)) == unit && shares.owner(done - 1) == unit);
+            CHECK(places.insert(shares.place(unit, tile)).second && *places.rbegin() < 2 * shares.sharers);
+            CHECK(shares.sharers > shares.left_over);  // or the adapter gives no memory for partial sums
+        }
+        CHECK(done == tiles * shares.steps);
+        for (u32 trial = 0; trial < 8; ++trial, cut.clear()) {
+            for (u32 first = 0, end; first < units; first = end) {
+                end = trial % 2 ? units : first + 1 + random() % (units - first);
+                launch(cut, first, end, 1 + random() % 132);
+            }
+            std::sort(cut.begin(), cut.end());
+            CHECK(cut == uncut);
+        }
     }
+    std::cout << cases;
 }
 """
 
@@ -57,7 +85,7 @@ def interfaces(request):
 @pytest.mark.slow
 def test_a_linear_builds_with_its_arguments_and_its_pipeline(kernel, dtype):
     built = interfaces(kernel.defines(dtype))[kernel.name]
-    assert built.parameters[0][1] == linear.ARGUMENTS.size
+    assert [size for _, size in built.parameters] == [linear.ARGUMENTS.size, driver.UNITS.size]
     assert built.max_threads >= THREADS
     ptx = compile_ptx(
         replacements.SOURCES["linear"], "90a", NAME=kernel.name, TYPE=dtype, ROWS=kernel.rows, CLUSTER=kernel.cluster
@@ -69,15 +97,47 @@ def test_a_linear_builds_with_its_arguments_and_its_pipeline(kernel, dtype):
 @pytest.mark.parametrize("dtype", DTYPES[:2])
 @pytest.mark.slow
 def test_attention_builds_with_its_arguments(dtype, width):
-    sizes = {name: each.parameters[0][1] for name, each in interfaces(attention.defines(dtype, width)).items()}
-    assert sizes == {"decode_attention": attention.DECODING.size, "store_in_pages": attention.STORING.size}
+    kernels = interfaces(attention.defines(dtype, width))
+    assert {name: [size for _, size in each.parameters] for name, each in kernels.items()} == {
+        "decode_attention": [attention.DECODING.size, driver.UNITS.size],
+        "store_in_pages": [attention.STORING.size, driver.UNITS.size],
+    }
 
 
 @pytest.mark.slow
-def test_every_step_of_every_tile_is_done_once_and_has_a_place_of_its_own(tmp_path):
-    (tmp_path / "shares.cpp").write_text(f"#include <cstdlib>\n{SHARES}")
-    subprocess.run(["g++", "-O1", "-w", f"-I{ROOT}", "shares.cpp"], cwd=tmp_path, check=True)
-    assert subprocess.run([tmp_path / "a.out"]).returncode == 0
+def test_every_step_is_done_once_and_in_the_same_segment_for_any_grid_and_any_cuts(tmp_path):
+    lines, widths = [], (8, 200, 1040, 4096, 6144, 7680, 7688, 16896, 28672, 57344)
+    for m, n, k, card_sms in itertools.product((64, 128, 200, 2100), widths, (8, 128, 300, 4096), (24, 114, 132)):
+        _, rows, cluster = kernel_for(shape := Shape(m, n, k, "half"))
+        for tiling in tilings(shape, card_sms):
+            shares, units = divide(shape, card_sms, tiling)
+            lines.append(" ".join(map(str, [*shares, units, -(-m // (rows * cluster)) * -(-n // tiling.columns)])))
+    (tmp_path / "shares.cpp").write_text(SHARES)
+    subprocess.run(["g++", "-std=c++17", "-O1", "-w", f"-I{ROOT}", "shares.cpp"], cwd=tmp_path, check=True)
+    done = subprocess.run([tmp_path / "a.out"], input="\n".join(lines), capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, str(len(lines)))
+
+
+@pytest.mark.parametrize(("n", "k"), [*itertools.chain(*LLAMAS.values()), (256, 16384)])
+@pytest.mark.parametrize("precision", ["half", "fp8"])
+def test_the_tuner_tries_an_even_split_among_120_sms(n, k, precision):
+    shape = Shape(64, n, k, precision)
+    assert 120 in [divide(shape, 132, each)[0].sharers for each in candidates(shape, 132)]
+
+
+@pytest.mark.parametrize("dtype", LLAMAS)
+def test_a_models_products_and_batch_sizes_have_guesses_of_their_own(monkeypatch, dtype):
+    guesses_ns = []
+    for name, value in {"stream": 0, "load": None, "tensor_map": b""}.items():
+        monkeypatch.setattr(driver, name, lambda *_, value=value: value)
+    monkeypatch.setattr(driver, "launch", lambda *arguments: guesses_ns.append(arguments[-1].guess_ns))
+    monkeypatch.setattr(linear, "card_sms", lambda: 132)
+    monkeypatch.setattr(linear, "fenced", set())
+    for m, (n, k) in itertools.product([1, 2, 4, *range(8, 257, 8), 8192], LLAMAS[dtype]):
+        x, w, y = (torch.empty(shape, dtype=dtype, device="meta") for shape in ((m, k), (n, k), (m, n)))
+        product = linear.Product(x, w, y, None)
+        linear.launch(product, tilings(product.shape, 132)[0])
+    assert len(set(guesses_ns)) == 36 * len(LLAMAS[dtype])
 
 
 def half(*shape):
@@ -87,9 +147,11 @@ def half(*shape):
 @pytest.fixture
 def launched(monkeypatch):
     names = []
-    for name, value in {"is_hopper": True, "card_sms": 2, "stream": 0}.items():
+    for name, value in {"is_hopper": True, "card_sms": 24, "stream": 0}.items():
         monkeypatch.setattr(attention.driver, name, lambda value=value: value)
-    monkeypatch.setattr(vllm_attention.counters, "of_stream", lambda: torch.zeros(16))
+    monkeypatch.setattr(vllm_attention.shim, "piece_ns", int)
+    monkeypatch.setattr(vllm_attention.shim, "expect", lambda _: None)
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", bool)
     monkeypatch.setattr(attention, "_launch", lambda name, *_: names.append(name))
     return names
 
@@ -111,7 +173,7 @@ def launched(monkeypatch):
     ],
 )
 @pytest.mark.parametrize("asked", [None, "0", "1"])
-def test_only_plain_decoding_leaves_flash_attention_and_only_if_asked(monkeypatch, launched, change, is_ours, asked):
+def test_only_plain_decoding_leaves_flash_attention_unless_turned_off(monkeypatch, launched, change, is_ours, asked):
     monkeypatch.delenv("COTENANT_OWN_ATTENTION", raising=False)
     if asked:
         monkeypatch.setenv("COTENANT_OWN_ATTENTION", asked)
@@ -132,21 +194,22 @@ def test_only_plain_decoding_leaves_flash_attention_and_only_if_asked(monkeypatc
     for name, shape in {"cu_seqlens_q": 4, "seqused_k": 3, "block_table": (3, 3)}.items():
         given[name] = torch.zeros(shape, dtype=torch.int32)
     vllm_attention.instead_of_attention(stock)(**given | change)
-    assert launched == ["decode_attention" if is_ours and asked == "1" else "stock"]
+    assert launched == ["decode_attention" if is_ours and asked != "0" else "stock"]
 
 
-@pytest.mark.parametrize(("window_ns", "queries", "calls"), [(10**9, 200, 1), (60_000, 200, 2), (1, 200, 6), (1, 1, 1)])
-def test_only_prefill_is_cut_by_heads_to_fit_between_holds(monkeypatch, window_ns, queries, calls):
+@pytest.mark.parametrize(
+    ("piece_ns", "sms", "queries", "calls"),
+    [(0, 1, 200, 1), (10**9, 1, 200, 1), (20_000, 1, 200, 2), (1, 1, 200, 6), (1, 8, 200, 3), (1, 1, 1, 1)],
+)
+def test_only_prefill_is_cut_by_heads_and_no_finer_than_a_wave(monkeypatch, launched, piece_ns, sms, queries, calls):
     seen = []
 
     def stock(q, k, v, out, k_descale, scheduler_metadata, **_):
         seen.append(scheduler_metadata)
         return out.copy_(q + (k + v * k_descale[0, :, None]).sum((0, 1)).repeat_interleave(2, 0))
 
-    monkeypatch.setattr(vllm_attention.shim, "window_ns", lambda: window_ns)
-    monkeypatch.setattr(vllm_attention.shim, "expect", lambda _: None)
-    monkeypatch.setattr(linear, "num_sms", lambda: 1)
-    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", bool)
+    monkeypatch.setattr(vllm_attention.shim, "piece_ns", lambda: piece_ns)
+    monkeypatch.setattr(driver, "card_sms", lambda: sms)
     shapes = {"q": (200, 12, 64), "out": (200, 12, 64), "k": (3, 16, 6, 64), "v": (3, 16, 6, 64), "k_descale": (1, 6)}
     given = dict.fromkeys(("cu_seqlens_q", "seqused_k", "block_table", "softmax_scale", "scheduler_metadata"), 1)
     given |= {name: torch.randint(9, shape) for name, shape in shapes.items()} | {

@@ -79,9 +79,9 @@ def vllm(fake_host):
         (path := fake_host.folder / "site/vllm" / f"{name}.py").parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
 
-    def run(script, status=0, version=TESTED_VERSION, launcher=()):
+    def run(script, status=0, version=TESTED_VERSION, launcher=(), is_gated=False):
         environment = {"PYTHONPATH": str(fake_host.folder / "site"), "VERSION": version, "PYTHONDONTWRITEBYTECODE": "1"}
-        fake_host.popen([*launcher, sys.executable, "-c", START + script], environment, is_gated=False)
+        fake_host.popen([*launcher, sys.executable, "-c", START + script], environment, is_gated=is_gated)
         return fake_host.finish(status), fake_host.errors
 
     return run
@@ -114,6 +114,27 @@ def test_a_worker_without_the_shim_is_refused(vllm):
 def test_outside_cotenant_the_plugin_does_nothing(vllm):
     script = "EngineArgs.tensor_parallel_size = 2; print(json.dumps(EngineArgs().create_engine_config()))"
     assert vllm(script, version="0.99.0", launcher=["env", "-u", "COTENANT_PLAN"]) == (["config"], "")
+
+
+@pytest.mark.slow
+def test_batch_invariance_keeps_every_stock_kernel_and_lets_vllm_override_products(vllm):
+    pytest.importorskip("torch")
+    # The stand-in has no FP8 product, so the plugin would refuse it if it tried to adapt that.
+    script = """
+import os, torch
+from cotenant_adapters import pytorch
+pytorch.uninstall()
+torch.backends.cuda.is_built = lambda: True
+pytorch._adapt = lambda _, adapt=pytorch._adapt: adapt("CPU")
+pytorch.install()
+assert pytorch._libraries
+os.environ["VLLM_BATCH_INVARIANT"] = "1"
+worker_base.WorkerWrapperBase().init_device()
+pytorch.install()
+(library := torch.library.Library("aten", "IMPL")).impl("aten::mm", lambda *_: torch.tensor([7]), "CPU")
+print(torch.mm(torch.ones(2, 2), torch.ones(2, 2)).tolist())
+"""
+    assert vllm(script, is_gated=True)[0] == [[7]]
 
 
 def test_memory_that_will_not_fit_is_explained(vllm):

@@ -19,25 +19,28 @@ def _input(rows):
 
 
 def pytorch():
-    results, model = {}, _model()
+    results, model, exact = {}, _model(), _model().float()
     with torch.no_grad():
         for rows in (1, 50, 20_000):
             model(-_input(rows))  # tuning leaves right answers in memory
             results[f"eager {rows}"] = model(_input(rows))[:: 1 + rows // 100]
+            results[f"exact eager {rows}"] = exact(_input(rows)[:: 1 + rows // 100].float())
         side, x = torch.cuda.Stream(), _input(64)
         side.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(side):
             results["side stream"] = model(x)
         torch.cuda.current_stream().wait_stream(side)
+        results["exact side stream"] = exact(x.float())
         with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
             y = model(x)
         for scale in range(200):
             x.copy_(_input(64) * (scale % 3 + 1))
             graph.replay()
-        results["graph"] = y.clone()
+        results["graph"], results["exact graph"] = y.clone(), exact(x.float())
         compiled = torch.compile(model, mode="reduce-overhead")
         for _ in range(8):
             results["compiled"] = compiled(_input(24)).clone()
+        results["exact compiled"] = exact(_input(24).float())
     optimiser = torch.optim.SGD(model.parameters(), lr=0.1)
     for _ in range(3):
         optimiser.zero_grad()
@@ -88,7 +91,13 @@ def _exact_logits(folder, tokens, count):
 
 def prefill():
     """FlashAttention over 16 prompts, with Llama-70B's heads."""
-    from vllm.vllm_flash_attn import flash_attn_varlen_func as attend
+    from vllm.vllm_flash_attn import flash_attn_varlen_func
+
+    calls = []
+
+    def attend(**given):
+        calls.append(1)
+        return flash_attn_varlen_func(**given)
 
     if "COTENANT_PLAN" in os.environ:  # as the plugin does in a worker
         from cotenant_adapters.vllm_attention import instead_of_attention
@@ -101,7 +110,7 @@ def prefill():
     given |= {"cu_seqlens_q": 512 * counts[:17], "seqused_k": counts[:16] * 0 + 512, "block_table": counts.view(16, 32)}
     for _ in range(20):
         out = attend(**given, max_seqlen_q=512, max_seqlen_k=512, softmax_scale=0.09, causal=True, fa_version=3)
-    return {"out": out[::31]}
+    return {"out": out[::31], "calls": torch.tensor(len(calls))}
 
 
 def _logprobs(**options):
