@@ -7,7 +7,6 @@ from hypothesis import settings
 from cotenant.base.errors import UnavailableError
 from cotenant.gpu.device import Gpu
 from cotenant.gpu.driver import find_gpu
-from cotenant.hbm_guard import holds
 from tests import cache
 from tests.support import DATA, ROOT, Cli, cuda_headers
 
@@ -87,9 +86,8 @@ def fake_driver(tmp_path_factory):
 def lazy_driver(tmp_path_factory):
     folder = tmp_path_factory.mktemp("lazy_driver")
     flags = "-std=c++17 -shared -fPIC -pthread -Wl,-soname,libcuda.so.1,-Bsymbolic"
-    table = (f"-D{name}={getattr(holds, name)}" for name in ("HOLD_RING", "HOLD_HEADER_BYTES", "MAX_WAIT_NS"))
     files = (f"-I{ROOT}", f"-I{cuda_headers()}", ROOT / "tests/fake_driver/lazy.cpp")
-    cache.build("g++", *flags.split(), *table, *files, "-ldl", output=folder / "libcuda.so.1")
+    cache.build("g++", *flags.split(), *files, "-ldl", output=folder / "libcuda.so.1")
     return folder
 
 

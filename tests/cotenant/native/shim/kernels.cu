@@ -1,4 +1,4 @@
-// The test programs' kernels. tests/fake_driver/lazy.cpp has their CPU versions.
+// The test programs' kernels. tests/fake_driver/lazy/kernels.h has their CPU versions.
 #include "cotenant/slot.cuh"
 
 __device__ void linger(u32 duration_ns) {
@@ -26,4 +26,10 @@ extern "C" __global__ void spin(u64* times, u32 duration_ns) {
     linger(duration_ns);
     times[++*times] = start;
     times[++*times] = gpu_clock_ns();
+}
+
+// Adds 1 to each block's own count.
+extern "C" __global__ void count_blocks(u32* counts, u32 ns_per_block) {
+    linger(ns_per_block);
+    if (threadIdx.x == 0) ++counts[blockIdx.x + gridDim.x * (blockIdx.y + gridDim.y * blockIdx.z)];
 }
