@@ -1,0 +1,85 @@
+"""What CUDA promises about order, as a model that makes no driver call.
+
+Each operation has one bit. A `past` is the set of operations that are sure to be complete at some point, as an integer.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+LEGACY, PER_THREAD = 1, 2
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Words of memory. ``values`` are what it holds once all its operations so far have run."""
+
+    address: int
+    values: np.ndarray
+    view: np.ndarray | None = None  # of the memory itself, unless it is the device's
+    writer: int = 0
+    users: int = 0
+
+
+@dataclass(eq=False)
+class Stream:
+    handle: int
+    is_blocking: bool
+    past: int = 0
+    is_synchronized: bool = True
+
+
+@dataclass(eq=False)
+class Event:
+    handle: int
+    past: int = 0
+
+
+@dataclass(eq=False)
+class Operation:
+    """``issue`` makes the call on a stream's handle, and ``apply`` changes the expected values."""
+
+    reads: list[Buffer]
+    writes: list[Buffer]
+    issue: Callable[[int], object] = lambda stream: None
+    apply: Callable[[], object] = lambda: None
+
+    def conflicts(self) -> int:
+        """Return the operations that must come first, for there to be no race."""
+        bits = 0
+        for each in [buffer.writer for buffer in self.reads] + [buffer.users for buffer in self.writes]:
+            bits |= each
+        return bits
+
+
+@dataclass
+class Order:
+    legacy: Stream
+    streams: list[Stream] = field(default_factory=list)  # all that can be used now
+    known: int = 0  # the host's past
+    issued: int = 0
+
+    def before(self, stream: Stream) -> int:
+        """Return the past of the stream's next operation."""
+        past = self.known | stream.past | (self.legacy.past if stream.is_blocking else 0)
+        for other in self.streams if stream is self.legacy else ():
+            past |= other.past if other.is_blocking else 0
+        return past
+
+    def append(self, stream: Stream, after: int = 0, operation: Operation | None = None) -> int:
+        """Add an operation to a stream, and return its past, with itself."""
+        bit = self.issued + 1
+        self.issued |= bit
+        stream.past, stream.is_synchronized = self.before(stream) | after | bit, False
+        if operation:
+            assert not operation.conflicts() & ~stream.past, "the program has a race"
+            operation.apply()
+            for buffer in operation.reads:
+                buffer.users |= bit
+            for buffer in operation.writes:
+                buffer.writer = buffer.users = bit
+        return stream.past
+
+    def is_known(self, past: int) -> bool:
+        return not past & ~self.known

@@ -1,0 +1,57 @@
+"""``queue_programs.py NAME MODULE [ARGUMENT]``: programs for the directed tests of test_order.py, as in programs.py."""
+
+import ctypes
+import math
+import sys
+
+import numpy as np
+from cuda.bindings import driver as cu
+from programs import Card, call, say
+from submitter import pinned_words
+
+
+def backlog(card):
+    """Each time it is told to, submit rounds of work, and say what has run. Then say whether it all ran right."""
+    stream, side, cell, pinned = card.stream(), card.stream(), card.zeros(2), pinned_words(64)
+    events, pageable = [call(cu.cuEventCreate, 0) for _ in range(2)], np.zeros(1, np.uint32)
+    _, graph = card.capture(lambda on: [card.launch("step", on, cell, addend) for addend in (3, 5)])
+    call(cu.cuCtxSynchronize)
+    value = 0
+    for num_rounds in (1, len(pinned)):
+        pinned[:], expected = 0, []
+        for number in range(num_rounds):
+            card.launch("step", stream, cell, number)
+            call(cu.cuGraphLaunch, graph, stream)
+            pageable[0] = value = (((value * 31 + number) * 31 + 3) * 31 + 5) % 2**32
+            call(cu.cuEventRecord, events[0], stream)
+            call(cu.cuStreamWaitEvent, side, events[0], 0)
+            call(cu.cuMemcpyDtoDAsync, cell + 4, cell, 4, side)
+            call(cu.cuMemsetD32Async, cell, 0, 1, side)
+            call(cu.cuMemcpyDtoHAsync, pinned[number:].ctypes.data, cell + 4, 4, side)
+            call(cu.cuMemcpyHtoDAsync, cell, pageable.ctypes.data, 4, side)
+            call(cu.cuEventRecord, events[1], side)
+            call(cu.cuStreamWaitEvent, stream, events[1], 0)
+            expected.append(value)
+        if num_rounds > 1:
+            statuses = {cu.cuEventQuery(events[0])[0].name, cu.cuStreamQuery(side)[0].name}
+            say({"results": int(np.count_nonzero(pinned)), "queries": sorted(statuses)})
+        call(cu.cuStreamSynchronize, stream)
+        say(pinned[:num_rounds].tolist() == expected)
+        sys.stdin.readline()
+
+
+def long_launches(card, *grid):
+    """Each time it is told to, launch `count_blocks` 4 times, and say the different counts that its blocks have."""
+    grid, stream = [int(each) for each in grid], card.stream()
+    kernel, counts = call(cu.cuModuleGetFunction, card.module, b"count_blocks"), card.zeros(2 * math.prod(grid))
+    values = ((counts, 100_000), (ctypes.c_void_p, ctypes.c_uint32))
+    call(cu.cuCtxSynchronize)
+    while sys.stdin.readline():
+        for _ in range(4):
+            call(cu.cuLaunchKernel, kernel, *grid, 32, 1, 1, 0, stream, values, 0)
+        inside, beyond = card.read(counts, 2 * math.prod(grid), stream=stream).reshape(2, -1)
+        say({"inside": np.unique(inside).tolist(), "beyond": int(beyond.sum())})
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](Card(sys.argv[2]), *sys.argv[3:])

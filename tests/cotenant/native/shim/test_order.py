@@ -1,0 +1,102 @@
+"""Order and answers under the shim are CUDA's. Runs without the shim check the model and the fake card."""
+
+import math
+import select
+import subprocess
+import sys
+
+import pytest
+
+from cotenant.gpu.compiler import compile_ptx
+from tests.hosts import HERE, until
+
+pytestmark = pytest.mark.concurrent
+
+NUM_ACTIONS = 4000
+TIERS = (0, 8, 0, 16, 16, 8)
+DELAYS = {"FAKE_CUDA_DELAY_US": "600", "FAKE_CUDA_LOG": ""}
+NULL_STREAMS = {"legacy": {}, "per-thread": {"CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM": "1"}}
+CASES = list(enumerate(NULL_STREAMS))
+
+
+def is_fake(host):
+    return "FAKE_CUDA_LOG" in host.environment
+
+
+def use_gated_module(host):
+    host.cubin.write_text(compile_ptx(HERE / "kernels.cu", host.arch))
+
+
+def command(script, *arguments):
+    return [sys.executable, *map(str, (HERE / script, *arguments))]
+
+
+def random_programs(host, seed):
+    return command("random_programs.py", host.cubin, "fake" if is_fake(host) else "real", seed, NUM_ACTIONS)
+
+
+def run_stock(host, seed, variables):
+    environment = {**host.environment, **DELAYS, **variables}
+    return subprocess.run(random_programs(host, seed), env=environment, capture_output=True, text=True, timeout=120)
+
+
+@pytest.mark.parametrize(("seed", "null_stream"), CASES)
+def test_random_programs_get_the_models_answers_without_the_shim(host, seed, null_stream):
+    result = run_stock(host, seed, NULL_STREAMS[null_stream])
+    assert result.returncode == 0, result.stderr
+    assert int(result.stdout) > NUM_ACTIONS / 4
+
+
+@pytest.mark.parametrize("ordering", ["events", "legacy", "graphs"])
+def test_random_programs_notice_a_missing_order(fake_host, ordering):
+    assert "not CUDA's order" in run_stock(fake_host, 0, {"FAKE_CUDA_IGNORES": ordering}).stderr
+
+
+@pytest.mark.parametrize(("seed", "null_stream"), CASES)
+def test_random_programs_get_the_models_answers_under_the_shim(host, seed, null_stream):
+    if seed % 2:
+        use_gated_module(host)
+    host.cycle(TIERS)
+    host.popen(random_programs(host, seed), {**DELAYS, **NULL_STREAMS[null_stream]})
+    (num_checks,) = host.finish()
+    assert num_checks > NUM_ACTIONS / 4
+
+
+def launches(host):
+    """Return the name and the blocks of each kernel of the program's that the fake card has run."""
+    lines = [line.split() for line in (host.folder / "launches").read_text().splitlines()]
+    return [(name, int(blocks)) for name, _, blocks, _, _ in lines if name != "mark"]
+
+
+def test_a_programs_threads_never_wait_for_the_timetable(host):
+    host.popen(
+        command("queue_programs.py", "backlog", host.cubin), {"FAKE_CUDA_LAUNCHES": str(host.folder / "launches")}
+    )
+    assert host.answer() is True
+    host.block()
+    try:
+        print(file=host.process.stdin, flush=True)
+        until(lambda: select.select([host.process.stdout], [], [], 0)[0])
+        assert host.answer() == {"results": 0, "queries": ["CUDA_ERROR_NOT_READY"]}
+        if is_fake(host):
+            assert launches(host) == [("step", 1)] * 3  # the round before the block
+    finally:
+        host.unblock()
+    assert host.finish() == [True]
+
+
+def test_a_long_launch_is_cut_and_runs_each_block_once(host):
+    grid = (7, 9, 11) if is_fake(host) else (37, 41, 67)
+    use_gated_module(host)
+    host.cycle(TIERS)
+    program = command("queue_programs.py", "long_launches", host.cubin, *grid)
+    host.popen(program, {"FAKE_CUDA_LAUNCHES": str(host.folder / "launches")})
+    for num_launches in range(4, 400, 4):
+        assert host.answer(ask=True) == {"inside": [num_launches], "beyond": 0}
+        if num_launches >= 20 and (not is_fake(host) or len(launches(host)) > num_launches):
+            break
+    host.finish()
+    if is_fake(host):
+        assert any(
+            name == "cotenant_range_count_blocks" and blocks < math.prod(grid) for name, blocks in launches(host)
+        )
