@@ -15,6 +15,8 @@ find_package(Threads REQUIRED)
 include_directories(${PROJECT_SOURCE_DIR})
 include_directories(SYSTEM ${CUDA_HEADERS})
 
+file(GLOB dispatch cotenant/native/dispatch/*.cpp)
+
 foreach(package cotenant inline)
   file(GLOB sources ${package}/native/*.cpp)
   nanobind_add_module(_${package}_native NOMINSIZE ${sources})
@@ -23,6 +25,7 @@ foreach(package cotenant inline)
   target_link_libraries(_${package}_native PRIVATE ${CMAKE_DL_LIBS})
   install(TARGETS _${package}_native LIBRARY DESTINATION ${package})
 endforeach()
+target_sources(_cotenant_native PRIVATE ${dispatch})
 
 # A library that goes into other people's programs brings its own C++ library, and exports only its interface.
 function(add_standalone_library name type folder)
@@ -35,7 +38,7 @@ function(add_standalone_library name type folder)
   install(TARGETS ${name} LIBRARY DESTINATION cotenant)
 endfunction()
 
-add_standalone_library(shim MODULE cotenant/native/shim)
+add_standalone_library(shim MODULE cotenant/native/shim ${dispatch})
 set_target_properties(shim PROPERTIES CXX_VISIBILITY_PRESET hidden)
 add_standalone_library(cotenant SHARED cotenant/native/l1 cotenant/native/driver.cpp)
 target_include_directories(cotenant PRIVATE cotenant/include)

@@ -1,11 +1,12 @@
 """Fixtures in which the test stands in for the radio, and runs a program under the shim."""
 
 import json
+import mmap
 import os
-import struct
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -13,19 +14,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from cotenant import _native
+from cotenant.base.modes import Gate
 from cotenant.gpu.compiler import compile_cubin
 from cotenant.gpu.device import Gpu
 from cotenant.gpu.driver import find_gpu
-from cotenant.hbm_guard.holds import TABLE_DTYPE
-from cotenant.scheduler.timetable import Timetable, TimetableFiles
+from cotenant.scheduler.timetable import FILE_BYTES, TIMETABLE_DTYPE, Timetable, TimetableFiles
 from cotenant.sizer.policy import SharingConfig
 from cotenant.tenants import preload
 from cotenant.tenants.joining import JoinInfo
 from cotenant.tenants.service import NO_COUNTS, Service
 
 HERE = Path(__file__).parent / "cotenant/native/shim"
-CLAIMS = -(-_native.TIMETABLE_BYTES // 4096) * 4096
+NOTICE_NS = 20_000_000  # of the stand-in radio, whose thread is often late
 
 
 def until(is_done):
@@ -52,15 +52,16 @@ class Host:
             self._clear_holds()
         else:
             self.files = TimetableFiles(os.memfd_create("host"), os.memfd_create("device"))
-            os.ftruncate(self.files.host, CLAIMS + 4096), os.ftruncate(self.files.device, 1 << 16)
+            os.ftruncate(self.files.host, FILE_BYTES), os.ftruncate(self.files.device, 1 << 16)
         stack.callback(self.files.close)
+        self.table = np.frombuffer(mmap.mmap(self.files.host, FILE_BYTES), TIMETABLE_DTYPE, 1)[0]
 
     def _clear_holds(self):
         self.gpu = self._stack.enter_context(Gpu())
         self.timetable = Timetable(self.gpu, self.files, "radio")
 
-    def join_info(self, tiers=(8,), no_hold_tier=None, window_us=0, is_gated=True):
-        terms = SharingConfig(list(tiers), no_hold_tier or tiers[-1], window_us, is_gated)
+    def join_info(self, is_gated=True, gate=Gate.TIMETABLE):
+        terms = SharingConfig(True, is_gated, gate)
         return JoinInfo(terms, "GPU-0", self.arch, str(self.folder), [0], self.files)
 
     def popen(self, command, environment=(), count_files=NO_COUNTS, **terms):
@@ -71,7 +72,7 @@ class Host:
         )
         errors = self._stack.enter_context((self.folder / "errors").open("w"))
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": errors}
-        whole = preload.prepare(folder, join_info.config, {**self.environment, **dict(environment)}, slice_us=20)
+        whole = preload.prepare(folder, join_info.config, {**self.environment, **dict(environment)})
         self.process = self._stack.enter_context(
             subprocess.Popen(list(map(str, command)), env=whole, text=True, **pipes)
         )
@@ -102,24 +103,43 @@ class Host:
         until(lambda: not self.service.pids)
         return [json.loads(line) for line in out.splitlines() if line[:1] in tuple('[{"0123456789')]
 
-    def set_floor(self, tier):
-        os.pwrite(self.files.host, struct.pack("q", tier), 0)
+    def reserve(self, tier):
+        """Split the card statically."""
+        self.table["reserved"] = self.table["worst"] = tier
 
-    def pause(self, seconds):
-        os.pwrite(self.files.host, struct.pack("q", time.monotonic_ns() + round(1e9 * seconds)), 48)
+    def announce(self, tier, start_ns, end_ns, hold_ns=0):
+        """Announce a span that ends by the clock. Its hold is only in the timetable, where gates do not look."""
+        number, hold = int(self.table["num_spans"]), (start_ns, start_ns + hold_ns, start_ns + hold_ns)
+        span = (tier, start_ns, end_ns, end_ns, 0, *((number + 1, *hold) if hold_ns else (0, 0, 0, 0)))
+        self.table["spans"][number % len(self.table["spans"])], self.table["num_spans"] = span, number + 1
 
-    def work_ns(self, seat=1):
-        return struct.unpack("q", os.pread(self.files.host, 8, CLAIMS + _native.CLAIM_BYTES * seat + 16))[0]
+    def cycle(self, tiers, slot_us=500, hold_us=0, worst=None):
+        """Announce slots with these tiers in turn, until the test ends. A tier of 0 is an idle slot."""
+        is_over, slot_ns = threading.Event(), 1000 * slot_us
+        self.table["worst"] = worst or min(max(tiers), (self.num_sms - 8) // 8 * 8)
+        self.epoch_ns = time.monotonic_ns()
 
-    def claim(self, seat=1):
-        return struct.unpack("qq", os.pread(self.files.host, 16, CLAIMS + _native.CLAIM_BYTES * seat))
+        def run():
+            slot = 0
+            while not is_over.wait(0.002):
+                while (start_ns := self.epoch_ns + slot * slot_ns) < time.monotonic_ns() + NOTICE_NS:
+                    if tier := tiers[slot % len(tiers)]:
+                        self.announce(tier, start_ns, start_ns + slot_ns, 1000 * hold_us)
+                    slot, self.table["announced_until_ns"] = slot + 1, start_ns + slot_ns
 
-    def set_holds(self, starts_ns, lease_ns):
-        table = np.zeros(1, TABLE_DTYPE)
-        table["published"] = len(starts_ns)
-        for number, start_ns in enumerate(starts_ns, 1):
-            table["holds"][0, number % _native.HOLD_RING] = (start_ns, lease_ns, lease_ns)
-        os.pwrite(self.files.device, table.tobytes(), 0)
+        (thread := threading.Thread(target=run)).start()
+        self._stack.callback(thread.join), self._stack.callback(is_over.set)
+
+    def block(self):
+        """Give the radio the whole card."""
+        self.announce(self.num_sms, time.monotonic_ns(), time.monotonic_ns() + 600 * 10**9)
+
+    def unblock(self):
+        self.table["spans"]["lapse_ns"] = 0
+
+    def claim(self, index=1):
+        """Return a process's words in the claims."""
+        return self.files.read()[1][index]
 
 
 @pytest.fixture

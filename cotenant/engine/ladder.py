@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from cotenant.base.errors import InputError
-from cotenant.base.modes import Gate, Precision, Rung
+from cotenant.base.modes import Precision, Rung
 from cotenant.engine.linear import ALIGNMENT, VALUE_TYPES, WEIGHT_TYPES, Linear
 from cotenant.engine.resources import Pool
 from cotenant.gpu.device import Gpu, Stream
-from cotenant.gpu.gated import load
+from cotenant.gpu.gated import Gates, load
 
 SOURCE = Path(__file__).with_name("gemm.cu")
 
@@ -77,17 +77,15 @@ class Product:
 
 
 class Ladder:
-    """One precision's kernels, with gates that read the hold table at ``holds`` if that is given.
+    """One precision's kernels, with ``gates`` or with none.
 
     Its launches share scratch memory, so they must not overlap.
     """
 
-    def __init__(
-        self, gpu: Gpu, pool: Pool, precision: Precision, holds: int | None = None, gate: Gate = Gate.TIMETABLE
-    ) -> None:
+    def __init__(self, gpu: Gpu, pool: Pool, precision: Precision, gates: Gates | None = None) -> None:
         self.gpu, self.pool, self.precision = gpu, pool, precision
-        self.gate = None if holds is None else gate
-        library = load(gpu, SOURCE, holds, gate, **{precision.upper(): 1})
+        self.gate = gates.kind if gates else None
+        library = load(gpu, SOURCE, gates, **{precision.upper(): 1})
         self._kernels = {each: library.kernel(f"gemm_{precision}_{each}", _THREADS) for each in VARIANTS[precision]}
         self._randomise = library.kernel("randomise", _THREADS)
         self.value_bytes = np.dtype(VALUE_TYPES[precision]).itemsize

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from cotenant.gpu.driver import CudaError, GpuInfo, call, cu, find_gpu
+from cotenant.hbm_guard.ranges import PREFIX
 
 WAIT_TIMEOUT_S = 30.0
 
@@ -28,14 +29,23 @@ def _wait(query: Any, handle: Any) -> None:
         raise CudaError(f"work on the GPU failed with {status.name}")
 
 
+def as_arrays(arguments: Iterable[int | np.generic]) -> list[NDArray[Any]]:
+    """Return a kernel's arguments. A plain ``int`` is passed as 64 bits, and a NumPy scalar as its type."""
+    return [np.array(value, np.uint64 if isinstance(value, int) else None) for value in arguments]
+
+
 @dataclass(frozen=True, slots=True)
 class Kernel:
-    """A kernel with its block size. It belongs to no context, so it runs in any partition."""
+    """A kernel with its block size. It belongs to no context, so it runs in any partition.
+
+    ``ranged`` is its copy that runs a range of blocks, or 0.
+    """
 
     handle: int
     num_threads: int
     shared_bytes: int
     blocks_per_sm: int
+    ranged: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,12 +57,16 @@ class Library:
 
     def kernel(self, name: str, num_threads: int, shared_bytes: int = 0) -> Kernel:
         handle = call(cu.cuLibraryGetKernel, self.handle, name.encode())
-        if shared_bytes:
+        status, ranged = cu.cuLibraryGetKernel(self.handle, (PREFIX + name).encode())
+        copies = [ranged] if status == cu.CUresult.CUDA_SUCCESS else []
+        for each in [handle, *copies] if shared_bytes else []:
             limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            call(cu.cuKernelSetAttribute, limit, shared_bytes, handle, self.gpu.device)
+            call(cu.cuKernelSetAttribute, limit, shared_bytes, each, self.gpu.device)
         function = call(cu.cuKernelGetFunction, handle)
         resident = call(cu.cuOccupancyMaxActiveBlocksPerMultiprocessor, function, num_threads, shared_bytes)
-        return Kernel(int(handle), num_threads, shared_bytes, resident)
+        return Kernel(
+            int(handle), num_threads, shared_bytes, resident, *(int(call(cu.cuKernelGetFunction, it)) for it in copies)
+        )
 
     def set_pointer(self, name: str, address: int) -> None:
         """Store ``address`` in the 64-bit variable ``name``."""
@@ -95,8 +109,7 @@ class Stream:
     num_sms: int
 
     def launch(self, kernel: Kernel, num_blocks: int, *arguments: int | np.generic) -> None:
-        """Launch ``kernel``. A plain ``int`` is passed as 64 bits, a NumPy scalar as its type."""
-        values = [np.array(value, np.uint64 if isinstance(value, int) else None) for value in arguments]
+        values = as_arrays(arguments)
         pointers = np.array([value.ctypes.data for value in values], np.uint64)
         shape = (num_blocks, 1, 1, kernel.num_threads, 1, 1, kernel.shared_bytes)
         call(cu.cuLaunchKernel, cu.CUfunction(kernel.handle), *shape, self.handle, pointers.ctypes.data, 0)

@@ -1,6 +1,7 @@
 """Build and load our own kernels, with or without gates."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 from cotenant.base.errors import CompileError
 from cotenant.base.modes import Gate
@@ -11,6 +12,14 @@ from cotenant.hbm_guard.fatbin import Target
 from cotenant.hbm_guard.guard import guard_ptx
 from cotenant.hbm_guard.holds import TABLE_SYMBOL, TIER_SYMBOL
 from cotenant.hbm_guard.rewriter import Gating
+
+
+class Gates(NamedTuple):
+    """A kind of gate, and the device addresses that it reads: the hold table's, and that for `TIER_SYMBOL` or 0."""
+
+    holds: int
+    kind: Gate = Gate.TIMETABLE
+    tier_word: int = 0
 
 
 def build(
@@ -31,24 +40,10 @@ def build(
     return guarded.cubin
 
 
-def load(
-    gpu: Gpu,
-    source: Path,
-    holds: int | None,
-    gate: Gate = Gate.TIMETABLE,
-    *,
-    tier_word: int = 0,
-    with_ranges: int = False,  # not bool, which a type checker refuses beside **defines
-    **defines: int,
-) -> Library:
-    """Load ``source``, with gates that read the hold table at the device address ``holds``, if that is given.
-
-    ``tier_word`` is the device address for `TIER_SYMBOL`. With gates, or ``with_ranges``, each kernel that can be cut
-    has a copy.
-    """
-    if holds is None:
-        return gpu.load(build(source, gpu.info.arch, None, "", with_ranges, **defines))
-    library = gpu.load(build(source, gpu.info.arch, gate, "", True, **defines))
-    library.set_pointer(TABLE_SYMBOL, holds)
-    library.set_pointer(TIER_SYMBOL, tier_word)
+def load(gpu: Gpu, source: Path, gates: Gates | None, /, **defines: int) -> Library:
+    """Load ``source``, with ``gates`` or with none. Each kernel that can be cut has a copy."""
+    library = gpu.load(build(source, gpu.info.arch, gates.kind if gates else None, "", True, **defines))
+    if gates:
+        library.set_pointer(TABLE_SYMBOL, gates.holds)
+        library.set_pointer(TIER_SYMBOL, gates.tier_word)
     return library

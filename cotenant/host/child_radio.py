@@ -19,7 +19,7 @@ from cotenant.scheduler.slots import RECORD_DTYPE, Length, OnSlots
 from cotenant.scheduler.workload import WorkloadSpec
 from cotenant.sizer.demand import Kind
 from cotenant.sizer.model import LatencyModel
-from cotenant.sizer.policy import Policy, SharingConfig
+from cotenant.sizer.policy import Policy
 
 STALL_S = 15.0
 """A radio that has finished no slot for so long counts as failed."""
@@ -65,11 +65,6 @@ class ChildRadio(Radio):
         """Turn the flags on or off. That takes another build of the kernels, and so a new process."""
         if signals != self.signals:
             self.prepare(self._workload, signals=signals)
-
-    def sharing_config(self, policy: Policy, model: LatencyModel) -> SharingConfig:
-        self._host.check_interrupt()
-        answer = self._child.ask("sharing", policy=asdict(policy), model=asdict(model))
-        return replace(SharingConfig(**answer["config"]), sm_step=self.sm_step)
 
     def gpu_time_us(self, kind: int, count: int, tier: int) -> float:
         """Time a few slots of one kind, off the clock."""

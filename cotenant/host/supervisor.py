@@ -36,9 +36,9 @@ class Radio(ABC):
     def open(self, supervisor: Supervisor[Any], owned: ExitStack) -> None:
         """Get ready to run on the supervisor's GPU. Whatever must be released afterwards goes on ``owned``."""
 
-    @abstractmethod
     def sharing_config(self, policy: Policy, model: LatencyModel) -> SharingConfig:
-        """Return the tiers, and the gap between holds, that co-tenants of runs with this policy get."""
+        """Return how co-tenants of runs with this policy share the GPU."""
+        return policy.sharing_config(self.sm_step)
 
     @abstractmethod
     def run(

@@ -24,7 +24,7 @@ typedef struct cotenant_l1 cotenant_l1;
 /* A unit of work, such as a cell's PUSCH or one UE's SRS. A slot's time is modelled from its count of each. */
 typedef struct {
     const char* name;
-    uint32_t max_count; /* SMs are kept for a slot that has this many of every kind */
+    uint32_t max_count; /* the most that a slot has; time that is not announced counts as such a slot */
 } cotenant_kind;
 
 typedef struct {

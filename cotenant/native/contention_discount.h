@@ -16,7 +16,7 @@ struct Contention {
 
 class ContentionDiscount {
 public:
-    static constexpr double kMost = 0.75;  // bounds the error, and the partitions that a command must prepare
+    static constexpr double kMost = 0.75;  // bounds the error
 
     ContentionDiscount() { blocks_.fill(kMost); }
 
@@ -29,7 +29,7 @@ public:
         earlier_ = *std::min_element(blocks_.begin(), blocks_.end());
     }
 
-    // Returns the discount, rounded down to a step so that the floor is seldom recomputed.
+    // Returns the discount, rounded down to a step so that choices do not waver.
     double share() const { return std::floor(kSteps * std::max(0.0, std::min(earlier_, block_))) / kSteps; }
 
 private:

@@ -54,6 +54,12 @@ inline CUstream new_stream() {
     return stream;
 }
 
+inline CUevent new_event() {
+    CUevent event;
+    CHECKED(cuEventCreate, &event, CU_EVENT_DISABLE_TIMING);
+    return event;
+}
+
 // Starts a thread that takes none of the program's signals.
 template <class Run>
 std::thread start_thread(Run run) {

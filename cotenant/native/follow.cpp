@@ -1,19 +1,21 @@
 // The slot loop for a Source, such as packets. The source keeps the clock, and says when work is ready.
-// No tier is announced: the floor serves every slot, since none comes with notice.
+// A span is announced for the work that the schedule expects, from its first packet on.
 #include "slot_loop.h"
 
 namespace cotenant {
 
-// Sizes the slots before `until_slot` and those expected within the lookahead, and publishes their holds.
+// Sizes the slots before `until_slot` and those expected within the lookahead, and announces them.
 void SlotLoop::plan_expected(int64_t until_slot, const Pace& pace, const Source& source) {
     const int64_t now = now_ns();
     for (const int64_t end = fed_.load(std::memory_order_acquire); planned_ < end; ++planned_) {
         const int64_t ready_ns = source.expect(planned_, counts(planned_));
         if (planned_ >= until_slot && ready_ns - now > pace.lookahead * pace.slot_ns) return;
         record(planned_) = {};
-        size(planned_);
-        if (ready_ns > now) publish_hold(planned_, ready_ns, pace);
-        else record(planned_).hold = 0;
+        scheduler_.size(record(planned_), counts(planned_));
+        if (ready_ns <= now) record(planned_).hold = 0;
+        const bool has_work = sizer_->of(counts(planned_)).has_work();
+        if (!has_work) record(planned_).planned_tier = uint32_t(std::max<int64_t>(record(planned_).planned_tier, scheduler_.worst_tier()));
+        announce(planned_, has_work, ready_ns, pace, pace.slot_ns);
     }
 }
 
@@ -31,6 +33,10 @@ void SlotLoop::follow(const Pace& pace, Source& source) {
         const int64_t end = fed_.load(std::memory_order_acquire);
         if (Batch batch; !is_busy(0) && source.take(end, descriptor(0), batch)) {
             if (batch.slot >= planned_) plan_expected(batch.slot + 1, pace, source);
+            if (!scheduler_.is_current(span(batch.slot))) {  // the work is unexpected, or late
+                record(batch.slot).hold = 0;
+                announce(batch.slot, true, now_ns(), pace, pace.slot_ns);
+            }
             launch(0, batch, now_ns());
         } else if (const int64_t slot = source.withdraw(end, now_ns() - kMaxInFlight * pace.slot_ns); slot >= 0) {
             plan_expected(slot + 1, pace, source);
@@ -38,8 +44,10 @@ void SlotLoop::follow(const Pace& pace, Source& source) {
         }
         const int64_t settled = source.settled();
         plan_expected(settled, pace, source);
-        if (const int64_t done = std::min(settled, planned_); done > done_.load(std::memory_order_relaxed))
-            done_.store(done, std::memory_order_release);
+        for (int64_t slot = done_.load(std::memory_order_relaxed); slot < std::min(settled, planned_); ++slot) {
+            scheduler_.withdraw(span(slot));
+            done_.store(slot + 1, std::memory_order_release);
+        }
     }
     while (is_busy(0)) collect_batch();
     scheduler_.end_run();

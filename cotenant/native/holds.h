@@ -11,6 +11,12 @@ namespace cotenant {
 constexpr uint32_t kHoldRing = 32;
 constexpr uint64_t kHoldHeaderBytes = 128;
 
+// Offsets in the table.
+enum HoldWord : uint64_t { kReleased = 0, kTrust = 4, kPublished = 8, kFlags = 16, kEnded = 1024 };
+
+// Returns the offset of the word that gets a span's signal.
+inline uint64_t ended_offset(int64_t span) { return kEnded + 4 * (uint64_t(span) % kHoldRing); }
+
 // Writes on a `stream` that has no other work, to a `table` that starts empty. All host times are of one clock.
 class HoldTable {
 public:
@@ -28,15 +34,21 @@ public:
         return last_ - last_expired_;
     }
 
-    // Publishes a hold, whose start is given on both clocks. Returns its number, which is never 0.
-    uint32_t append(int64_t start_ns, int64_t gpu_start_ns, int64_t lease_ns, int64_t expected_ns) {
+    // Publishes a hold, whose start is given on both clocks. Returns its number, which is never 0. Gates ignore it in a
+    // kernel that runs on any SM of `tier`, which the radio may need to release it.
+    uint32_t append(int64_t start_ns, int64_t gpu_start_ns, int64_t lease_ns, int64_t expected_ns, int64_t tier) {
         if (!++last_) ends_ns_[last_++] = 0;
         ends_ns_[last_ % kHoldRing] = start_ns + lease_ns;
         const uint64_t entry = kHoldHeaderBytes + 16 * (last_ % kHoldRing);
         write64(entry, gpu_start_ns);
-        write64(entry + 8, std::min(expected_ns, lease_ns) << 32 | lease_ns);
+        write64(entry + 8, uint64_t(tier << 22 | std::min(expected_ns, lease_ns)) << 32 | lease_ns);
         write64(kPublished, uint64_t(last_expired_) << 32 | last_);
         return last_;
+    }
+
+    // Writes a span's signal once the work on `stream` has ended. With no stream, it writes at once.
+    void signal_end(int64_t span, uint32_t signal, CUstream stream) const {
+        check(write32_(stream ? stream : stream_, table_ + ended_offset(span), signal, 0), kWrite);
     }
 
     // For a radio whose kernels release no hold. Gates compare the counters modulo 2^32, so none may fall far behind.
@@ -46,7 +58,6 @@ public:
     void clear() const { write64(kPublished, 0), write32(kReleased, 0); }
 
 private:
-    enum Offset { kReleased = 0, kTrust = 4, kPublished = 8 };
     static constexpr const char* kWrite = "cuStreamWriteValue";
 
     void write32(uint64_t at, uint32_t value) const { check(write32_(stream_, table_ + at, value, 0), kWrite); }

@@ -4,8 +4,10 @@
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "dispatch/repeater.h"
 #include "slot_loop.h"
 
 namespace nb = nanobind;
@@ -32,30 +34,11 @@ NB_MODULE(_native, module) {
     module.attr("MAX_IN_FLIGHT") = kMaxInFlight;
     module.attr("HOLD_RING") = kHoldRing;
     module.attr("HOLD_HEADER_BYTES") = kHoldHeaderBytes;
-    module.attr("TIMETABLE_SLOTS") = kTimetableSlots;
     module.attr("TIMETABLE_BYTES") = sizeof(Timetable);
     module.attr("MAX_CLAIMS") = kMaxClaims;
     module.attr("CLAIM_BYTES") = sizeof(Claim);
     module.attr("RECORD_BYTES") = sizeof(Record);
     module.attr("MAX_CONTENTION_DISCOUNT") = ContentionDiscount::kMost;
-
-    module.def("needed", [](uintptr_t table, int64_t until_ns) {
-        return needed(*reinterpret_cast<const Timetable*>(table), until_ns);
-    });
-    module.def("claim_partition", [](uintptr_t table, uintptr_t claim, int64_t smallest_tier, int64_t until_ns) {
-        return claim_partition(*reinterpret_cast<const Timetable*>(table), *reinterpret_cast<Claim*>(claim),
-                               smallest_tier, until_ns);
-    });
-    module.def("end_claim", [](uintptr_t claim) { end_claim(*reinterpret_cast<Claim*>(claim)); });
-    module.def("is_paused", [](uintptr_t table) { return is_paused(*reinterpret_cast<const Timetable*>(table), now_ns()); });
-    module.def("set_work", [](uintptr_t claim, int64_t work_ns) {
-        SharedMemory::store(reinterpret_cast<Claim*>(claim)->work_ns, work_ns);
-    });
-    module.def("total_work", [](uintptr_t claims) {
-        uint64_t total_ns = 0;
-        for (const Claim& each : *reinterpret_cast<const Claims*>(claims)) total_ns += SharedMemory::load(each.work_ns);
-        return total_ns;
-    });
 
     nb::class_<ClockMap>(module, "ClockMap")
         .def(nb::init<>())
@@ -71,10 +54,6 @@ NB_MODULE(_native, module) {
         })
         .def("share", &ContentionDiscount::share);
 
-    nb::class_<RampUpWindow>(module, "RampUpWindow")
-        .def(nb::init<int64_t, int64_t, double>())
-        .def("is_recent", &RampUpWindow::is_recent);
-
     nb::class_<HoldTable>(module, "HoldTable")
         .def(nb::init<uintptr_t, uintptr_t>())
         .def("expire", &HoldTable::expire)
@@ -84,19 +63,19 @@ NB_MODULE(_native, module) {
     nb::class_<Sizer>(module, "Sizer")
         .def("__init__", [](Sizer* self, nb::bytes tables) { new (self) Sizer({tables.c_str(), tables.size()}); })
         .def_rw("drift", &Sizer::drift)
-        .def_rw("ramp_up_margin", &Sizer::ramp_up_margin)
         .def_rw("contention_discount", &Sizer::contention_discount)
-        .def_rw("follows_drift", &Sizer::follows_drift)
-        .def("steer", &Sizer::steer)
-        .def("choose", [](Sizer& sizer, const Counts& counts, bool is_ramping_up) {
-            select(sizer, counts);
-            return as_pair(is_ramping_up ? sizer.choose_during_ramp_up() : sizer.choose());
+        .def("worst_tier", &Sizer::worst_tier)
+        .def("choose", [](Sizer& sizer, const Counts& counts) { return as_pair(select(sizer, counts).choose()); })
+        .def("gpu_us", [](Sizer& sizer, const Counts& counts, int64_t tier, bool hold) {
+            return select(sizer, counts).gpu_us({tier, hold});
         })
         .def("tail_us", [](Sizer& sizer, const Counts& counts, int64_t tier, bool hold) {
             return select(sizer, counts).tail_us({tier, hold});
         })
         .def("hold_us", [](Sizer& sizer, const Counts& counts, int64_t tier) { return select(sizer, counts).hold_us(tier); })
-        .def("kept_by_tier", [](Sizer& sizer, const Counts& counts) { return select(sizer, counts).kept_by_tier(); })
+        .def("loss_us", [](Sizer& sizer, const Counts& counts, int64_t tier, bool hold) {
+            return select(sizer, counts).loss_us({tier, hold});
+        })
         .def("choose_each", [](Sizer& sizer, const Counts& counts) {
             if (counts.size() % sizer.num_kinds()) throw nb::value_error("expected one count for each kind");
             std::vector<std::pair<int64_t, bool>> choices(counts.size() / sizer.num_kinds());
@@ -119,8 +98,8 @@ NB_MODULE(_native, module) {
                                            "descriptors"_a.noconvert(), "results"_a.noconvert());
 
     nb::class_<Pace>(module, "Pace")
-        .def(nb::init<int64_t, int64_t, int64_t, int64_t, int64_t, int64_t>(), "slot_ns"_a, "lookahead"_a,
-             "notice"_a, "lease_ns"_a, "drain_ns"_a, "start_in_ns"_a);
+        .def(nb::init<int64_t, int64_t, int64_t, int64_t, int64_t>(), "slot_ns"_a, "lookahead"_a,
+             "lease_ns"_a, "drain_ns"_a, "start_in_ns"_a);
 
     const auto without_gil = nb::call_guard<nb::gil_scoped_release>();
     nb::class_<SlotLoop>(module, "SlotLoop")
@@ -135,6 +114,30 @@ NB_MODULE(_native, module) {
         .def("feed", &SlotLoop::feed)
         .def("stop_at", &SlotLoop::stop_at)
         .def("set_forced_idle", &SlotLoop::set_forced_idle)
-        .def("steer", &SlotLoop::steer)
+        .def("response", [](const SlotLoop& loop) {
+            const Response response = loop.scheduler().response();
+            return std::tuple(response.elasticity, response.hold_cost, loop.scheduler().comparisons());
+        })
         .def("done", &SlotLoop::done);
+
+    const auto make_repeater = [](Repeater* self, uintptr_t table, uintptr_t claims, uintptr_t holds, nb::bytes marker,
+                                  int sm_step, bool is_gated) {
+        new (self) Repeater({*reinterpret_cast<const Timetable*>(table), *reinterpret_cast<Claims*>(claims), 0, holds,
+                             marker.c_str(), sm_step, is_gated, false});
+    };
+    nb::class_<Repeater>(module, "Repeater")
+        .def("__init__", make_repeater, nb::keep_alive<1, 5>())
+        .def("add", [](Repeater& repeater, uintptr_t kernel, uintptr_t ranged, unsigned blocks, unsigned threads,
+                       unsigned shared_bytes, unsigned resident, const std::vector<nb::bytes>& arguments) {
+            std::vector<std::string> values;
+            for (const nb::bytes& each : arguments) values.emplace_back(each.c_str(), each.size());
+            repeater.add(kernel, ranged, blocks, threads, shared_bytes, resident, std::move(values));
+        })
+        .def("run", &Repeater::run, without_gil)
+        .def("drain", [](Repeater& repeater, int64_t timeout_ns) { return repeater.timeline.drain(timeout_ns); }, without_gil)
+        .def_ro("steps", &Repeater::steps)
+        .def_ro("last_step_ns", &Repeater::last_step_ns)
+        .def_prop_ro("tier_word", [](const Repeater& repeater) { return repeater.timeline.tier_word(); })
+        .def_prop_ro("tier", [](const Repeater& repeater) { return repeater.timeline.tier(); })
+        .def_prop_ro("tier_changes", [](const Repeater& repeater) { return repeater.timeline.tier_changes(); });
 }

@@ -1,5 +1,5 @@
 // Chooses a slot's tier and hold, from the tables that sizer/choice.py builds and explains. Of the choices that meet
-// the deadline, it takes the one that leaves the co-tenant the most throughput. After its set-up, it never allocates.
+// the deadline, it takes the one that costs the co-tenant the least. After its set-up, it never allocates.
 #pragma once
 #include <algorithm>
 #include <array>
@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "contention_discount.h"
+#include "timetable.h"
 
 namespace cotenant {
 
@@ -58,8 +59,8 @@ public:
     explicit Sizer(std::string_view bytes) {
         ListReader lists(bytes);
         const std::vector<double> limits = lists.next();
-        last_resort_ = int64_t(limits.at(0)), period_us_ = limits.at(1), deadline_us_ = limits.at(2);
-        discount_margin = limits.at(3);
+        deadline_us_ = limits.at(0), discount_margin = limits.at(1), usual_share = limits.at(2), edge_us_ = limits.at(3);
+        takes_fewest_ = limits.at(4), follows_drift = limits.at(5);
         const Table no_hold = read_table(lists), held = read_table(lists), critical = read_table(lists);
         const auto joined = [&](std::vector<double> Table::*times) {
             std::vector<Triple> terms;
@@ -76,19 +77,40 @@ public:
         if (options_.empty()) throw std::invalid_argument("a sizer needs a tier");
         const std::vector<bool> holds = lists.next<bool>();
         may_skip_hold_ = !holds.at(0), may_hold_ = holds.back();
+        worst_counts_ = lists.next<uint32_t>();
+        if (worst_counts_.size() != stages_.size()) throw std::invalid_argument("expected one count for each kind");
+        set_response({limits.at(6), limits.at(7)});
     }
 
-    double drift = 0, ramp_up_margin = 0, contention_discount = 0, discount_margin = 0;
+    double drift = 0, contention_discount = 0, discount_margin = 0;
+    double usual_share = 1;  // of its prediction that a slot takes, before any has been seen
     bool follows_drift = true;
 
     size_t num_kinds() const { return stages_.size(); }
-    double period_us() const { return period_us_; }
-    int64_t lowest() const { return floor_ ? floor_ : options_.front().tier; }
-    bool is_overload(Choice choice) const { return choice.tier > options_.back().tier; }
+    // Whether the tier follows the load. Otherwise the split is static, or there is none.
+    bool is_adaptive() const { return options_.size() > 1; }
+    // Returns the tier of a static split, or 0.
+    int64_t reserved() const { return is_adaptive() || options_[0].tier == whole() ? 0 : options_[0].tier; }
+    // Whether a slot on this tier leaves the co-tenant no SM.
+    bool is_exclusive(int64_t tier) const { return tier == whole() && is_adaptive(); }
+    bool is_overload(Choice choice, double assumed_drift) const {
+        return is_exclusive(options_.back().tier) && !fits(choice, times_us(column(choice.tier)), assumed_drift);
+    }
 
-    void steer(int64_t floor, double elasticity, double hold_cost) {
-        floor_ = floor, hold_cost_ = hold_cost;
-        for (Option& each : options_) each.speed = std::pow(1 - double(each.tier) / double(columns_.back()), elasticity);
+    void set_response(Response response) {
+        hold_cost_ = response.hold_cost;
+        for (Option& each : options_)
+            each.speed = each.tier == whole() ? 0 : std::pow(1 - double(each.tier) / double(whole()), response.elasticity);
+    }
+
+    // Returns Timetable::worst, which always leaves the co-tenant a partition. It selects the worst slot.
+    int64_t worst_tier() {
+        if (!is_adaptive()) return reserved();
+        of(worst_counts_.data());
+        int64_t tier = 0;
+        for (const Option& option : options_)
+            if (option.tier < whole() && !is_late({tier = option.tier, false})) break;
+        return tier;
     }
 
     // Selects the slot that the methods below refer to.
@@ -104,8 +126,8 @@ public:
     }
 
     bool has_work() const { return num_units_; }
-    double gpu_us(Choice choice) const { return times_us(column(choice.tier)).slot[choice.hold]; }
-    double reserve_us(Choice choice) const { return reserves_us_[choice.hold]; }
+    double gpu_us(Choice choice) const { return times_us(column(choice.tier)).slot[is_quiet(choice)]; }
+    double reserve_us(Choice choice) const { return reserves_us_[is_quiet(choice)]; }
     double tail_us(Choice choice) const { return with_drift(gpu_us(choice), drift) + reserve_us(choice); }
     bool is_late(Choice choice) const { return tail_us(choice) > deadline_us_; }
     double hold_us(int64_t tier) const { return times_us(column(tier)).hold; }
@@ -114,7 +136,7 @@ public:
 
     // Returns a slot's input to `ContentionDiscount`. It is empty with a hold, no co-tenant, or little to save.
     Contention contention(Choice choice, bool has_cotenant) const {
-        if (!discount_margin || choice.hold || !has_cotenant) return {};
+        if (!discount_margin || is_quiet(choice) || !has_cotenant) return {};
         const Triple times = flooded_us(column(choice.tier));
         const double saved_us = times.slot[0] - times.slot[1];
         return {times.slot[0], saved_us >= deadline_us_ / 20 ? saved_us : 0};
@@ -125,40 +147,34 @@ public:
         contention_discount = learner.share();
     }
 
-    // Limits a choice to the `free_sms` that the claims leave, which is 0 if there is no claim.
-    // A hold is added if the slot would be late on so few.
-    Choice within(Choice choice, int64_t free_sms) const {
-        if (!free_sms || free_sms >= choice.tier) return choice;
-        return {free_sms, choice.hold || (may_hold_ && is_late({free_sms, false}))};
+    // Returns the choice on a given tier, which has a hold if the slot would be late with none.
+    Choice on(int64_t tier) const {
+        return {tier, may_hold_ && !is_exclusive(tier) && (!may_skip_hold_ || is_late({tier, false}))};
     }
 
     Choice choose() const { return choose(drift); }
 
-    // Chooses with the ramp-up margin added. If no tier then meets the deadline, chooses without it.
-    Choice choose_during_ramp_up() const {
-        const Choice careful = choose(std::max(drift, ramp_up_margin));
-        return is_overload(careful) ? choose() : careful;
-    }
-
+    // If no choice meets the deadline, it takes the largest tier.
     Choice choose(double assumed_drift) const {
-        if (!num_units_) return {lowest(), false};
-        Choice best{last_resort_, may_hold_};
-        double most = -1;
+        if (!num_units_) return {options_.front().tier, false};
+        Choice best{options_.back().tier, may_hold_ && !is_exclusive(options_.back().tier)};
+        double least_us = INFINITY;
         for (const Option& option : options_) {
-            if (option.tier < floor_) continue;
-            if (most >= 0 && (floor_ || option.speed <= most)) break;
-            const Outcome outcome = evaluate(option, assumed_drift);
-            if (outcome.kept > most) best = {option.tier, outcome.hold}, most = outcome.kept;
+            const Triple times = times_us(option.column);
+            const bool may_skip = may_skip_hold_ || is_exclusive(option.tier);
+            const Choice choice{option.tier, !(may_skip && fits({option.tier, false}, times, assumed_drift))};
+            if ((choice.hold && !may_hold_) || !fits(choice, times, assumed_drift)) continue;
+            if (takes_fewest_) return choice;
+            if (const double us = loss_us(option, choice, times); us < least_us) best = choice, least_us = us;
         }
         return best;
     }
 
-    // Returns, for each tier that may be chosen, the share of its throughput that the co-tenant keeps, or -1 if the
-    // slot would be late. It allocates, and serves only planning.
-    std::vector<double> kept_by_tier() const {
-        std::vector<double> kept;
-        for (const Option& option : options_) kept.push_back(num_units_ ? evaluate(option, drift).kept : option.speed);
-        return kept;
+    // Returns the time on the whole card that a choice costs the co-tenant.
+    double loss_us(Choice choice) const {
+        const auto is_it = [&](const Option& each) { return each.tier >= choice.tier; };
+        const Option& option = *std::find_if(options_.begin(), options_.end() - 1, is_it);
+        return loss_us(option, choice, times_us(option.column));
     }
 
 private:
@@ -168,10 +184,6 @@ private:
         std::vector<double> turns_us;               // by kind, then turns
         std::vector<double> turn_us, allowance_us;  // by kind
         double reserve_us;
-    };
-    struct Outcome {
-        double kept;
-        bool hold;
     };
     struct Option {
         int64_t tier;
@@ -189,15 +201,18 @@ private:
         return {lists.next(), lists.next(), lists.next(), lists.next(), lists.next(), lists.next(), lists.next().at(0)};
     }
 
-    // Returns the best way to meet the deadline on one tier. `kept` is -1 if there is none.
-    Outcome evaluate(const Option& option, double assumed_drift) const {
-        const Triple times = times_us(option.column);
-        const auto fits = [&](bool hold) {
-            return with_drift(times.slot[hold], assumed_drift) + reserves_us_[hold] <= deadline_us_;
-        };
-        if (may_skip_hold_ && fits(false)) return {option.speed, false};
-        if (!may_hold_ || !fits(true)) return {-1, false};
-        return {option.speed * std::max(0.01, 1 - hold_cost_ * std::min(1.0, times.hold / period_us_)), true};
+    int64_t whole() const { return columns_.back(); }
+    // Whether the slot has the memory to itself.
+    bool is_quiet(Choice choice) const { return choice.hold || is_exclusive(choice.tier); }
+
+    bool fits(Choice choice, const Triple& times, double assumed_drift) const {
+        return with_drift(times.slot[is_quiet(choice)], assumed_drift) + reserve_us(choice) <= deadline_us_;
+    }
+
+    double loss_us(const Option& option, Choice choice, const Triple& times) const {
+        const double busy_us = usual_share * times.slot[is_quiet(choice)];
+        const double held_us = choice.hold ? std::min(times.hold, busy_us) : 0;
+        return (busy_us + edge_us_) * (1 - option.speed) + hold_cost_ * held_us * option.speed;
     }
 
     double with_drift(double gpu_us, double share) const { return gpu_us + share * drift_base_us(gpu_us); }
@@ -241,9 +256,9 @@ private:
     std::vector<Option> options_;
     std::vector<Units> units_;
     size_t num_units_ = 0;
-    bool may_skip_hold_, may_hold_;
-    int64_t last_resort_, floor_ = 0;
-    double period_us_, deadline_us_, hold_cost_ = 1;
+    std::vector<uint32_t> worst_counts_;
+    bool may_skip_hold_, may_hold_, takes_fewest_;
+    double deadline_us_, edge_us_, hold_cost_ = 1;
 };
 
 }  // namespace cotenant

@@ -3,7 +3,6 @@
 #pragma once
 #include <atomic>
 
-#include "ramp_up.h"
 #include "slot_scheduler.h"
 #include "source.h"
 
@@ -28,9 +27,8 @@ struct Rings {
 
 struct Pace {
     int64_t slot_ns;
-    int64_t lookahead;           // slots by which a hold is published early
-    int64_t notice;              // slots by which work is known, and its tier published
-    int64_t lease_ns, drain_ns;  // as in HoldTiming
+    int64_t lookahead;           // slots by which a slot is announced early
+    int64_t lease_ns, drain_ns;  // as in SlotTiming
     int64_t start_in_ns;         // lets the co-tenant make room for the first slots
 };
 
@@ -47,7 +45,7 @@ public:
     void reset(std::optional<Sizer> sizer);
     // Runs the slots that are fed, on the slot clock.
     void run(const Pace& pace);
-    // Publishes the clock and the floor. Call it some time before `follow`, so that the co-tenant can make room.
+    // Starts the clock, once the co-tenants have made room. Call it before `follow`.
     void begin(const Pace& pace);
     // Launches a source's work as it becomes ready, a batch at a time. Feeding only frees the records.
     void follow(const Pace& pace, Source& source);
@@ -56,38 +54,34 @@ public:
     void feed(int64_t end) { fed_.store(end, std::memory_order_release); }
     void stop_at(int64_t end) { stop_.store(end, std::memory_order_release); }
     void set_forced_idle(int64_t ns) { forced_idle_ns_.store(ns, std::memory_order_relaxed); }
-    void steer(int64_t floor, double elasticity, double hold_cost);
     int64_t done() const { return done_.load(std::memory_order_acquire); }
+    // Call this after a run.
+    const SlotScheduler& scheduler() const { return scheduler_; }
 
 private:
     Record& record(int64_t slot) const { return rings_.records[slot % rings_.depth]; }
     uint32_t* counts(int64_t slot) const { return rings_.counts + slot % rings_.depth * rings_.num_kinds; }
     bool is_busy(int index) const { return scheduler_.in_flight(index).is_busy; }
     uint32_t* descriptor(int index) const { return reinterpret_cast<uint32_t*>(scheduler_.in_flight(index).mailbox + 1); }
+    int64_t& span(int64_t slot) { return spans_[slot % rings_.depth]; }
 
-    void size(int64_t slot);
-    void size_announced(int64_t slot);
-    void plan(int64_t end);
+    void announce(int64_t slot, bool has_work, int64_t release_ns, const Pace& pace, int64_t arrival_ns = 0);
+    void plan(int64_t end, const Pace& pace);
     void plan_expected(int64_t until_slot, const Pace& pace, const Source& source);
-    void publish_hold(int64_t slot, int64_t release_ns, const Pace& pace);
-    void publish_holds(int64_t end, const Pace& pace);
     void launch(int index, const Batch& batch, int64_t begin_ns);
     void launch_from_ring(int index, int64_t slot, int64_t release_ns);
     bool poll(int index);
     bool collect();
 
     const CUcontext context_;
-    Timetable& table_;
     const std::vector<Tier> tiers_;
     const Rings rings_;
     SlotScheduler scheduler_;
     std::optional<Sizer> sizer_;
-    std::optional<RampUpWindow> ramp_up_;
-    std::array<bool, kTimetableSlots> is_ramping_up_{};  // by slot
-    int64_t next_ = 0, planned_ = 0, published_ = 0, num_measured_ = 0;
-    std::atomic<int64_t> fed_{0}, stop_{0}, done_{0}, forced_idle_ns_{0}, floor_{0};
-    std::atomic<double> elasticity_{0}, hold_cost_{0};
-    std::atomic<bool> is_steered_{false};
+    std::vector<int64_t> spans_;  // a ring like the others
+    int64_t epoch_ns_ = 0;        // the release time of slot 0
+    int64_t next_ = 0, planned_ = 0, num_measured_ = 0;
+    std::atomic<int64_t> fed_{0}, stop_{0}, done_{0}, forced_idle_ns_{0};
 };
 
 }  // namespace cotenant

@@ -1,4 +1,4 @@
-// The steps of a slot that every radio shares: `size`, `publish_hold`, `take_tier` and `begin`, then `poll`.
+// The steps of a slot that every radio shares: `size`, `announce`, `take_tier`, `begin` and `signal_end`, then `poll`.
 // The slot clock (slot_loop.cpp), packet arrival (follow.cpp) and cotenant.h (l1/slots.cpp) decide when to take each
 // step, and launch the work. After its set-up, the scheduler allocates only to throw.
 #pragma once
@@ -12,6 +12,7 @@
 namespace cotenant {
 
 constexpr int64_t kSlotTimeoutNs = 10'000'000'000;
+constexpr int64_t kNoSpan = -1;
 
 inline float microseconds(int64_t ns) { return float(double(ns) * 1e-3); }
 
@@ -31,14 +32,17 @@ struct SlotLaunch {
     int64_t slot, release_ns;
     const uint32_t* counts;  // null if the sizer did not size the slot
     Record* record;
+    int64_t span = kNoSpan;
     uintptr_t results = 0;
-    bool is_last = true;  // only a slot's last launch releases its hold
+    bool is_last = true;  // only a slot's last launch releases its hold, and ends its span
 };
 
-struct HoldTiming {
-    int64_t lease_ns;        // how long after the slot's release a hold runs out, if no kernel releases it
-    int64_t drain_ns;        // how long before the release it starts, so that the co-tenant's traffic has drained
+struct SlotTiming {
+    int64_t slot_ns;
+    int64_t lease_ns;        // how long after the slot's release its hold and span run out, if the slot does not end
+    int64_t drain_ns;        // how long before the release a hold starts, so that the co-tenant's traffic has drained
     int64_t forced_idle_ns;  // how long the co-tenant is held before every slot, to cap the power
+    int64_t arrival_ns = 0;  // for how long after the release more of its work may come
 };
 
 // The buffers of one slot in flight, and the launch that uses them.
@@ -70,6 +74,7 @@ public:
         : holds(holds), table_(table), claims_(claims), range_{tiers.front().num_sms, tiers.back().num_sms},
           in_flight_(std::move(in_flight)), polling_(polling) {
         for (const Tier& tier : tiers) tiers_.push_back(tier.num_sms);
+        usual_shares_.resize(tiers_.size());
     }
 
     HoldTable holds;
@@ -77,47 +82,82 @@ public:
 
     const InFlightSlot& in_flight(size_t index) const { return in_flight_[index]; }
     int64_t last_seen_ns() const { return last_seen_ns_; }  // when `poll` last found a slot finished
-    int64_t free_tier() const { return left_free(claims_, range_); }
-    void forget_corrections() { drift_ = {}, discount_ = {}; }
+    int64_t claimed_tier() const { return cotenant::claimed_tier(claims_, range_); }
+    int64_t worst_tier() const { return table_.worst; }
+    Response response() const { return response_; }
+    int64_t comparisons() const { return comparisons_; }
+
+    void forget_corrections() {
+        drift_ = {}, discount_ = {}, response_ = {}, comparisons_ = 0;
+        std::fill(usual_shares_.begin(), usual_shares_.end(), std::array<double, 2>{});
+    }
+
+    // Tells the co-tenants what the radio may need beyond its spans. With no sizer, that is a `fixed` tier.
+    void publish_limits(int64_t fixed = 0) {
+        SharedMemory::store(table_.reserved, sizer ? sizer->reserved() : fixed < range_.whole ? fixed : 0);
+        SharedMemory::store(table_.worst, sizer ? sizer->worst_tier() : table_.reserved);
+    }
+
+    // Gives the co-tenants a while to finish long work that they placed before the radio asked for anything.
+    void wait_for_room() const {
+        poll_until([&] { return have_made_room(claims_, now_ns() + kSoonNs); }, kRoomTimeoutNs);
+    }
 
     // Chooses the slot's tier and whether it has a hold. It needs a sizer.
-    void size(Record& record, const uint32_t* counts, bool is_ramping_up = false) {
-        sizer->of(counts);
-        const Choice choice = is_ramping_up ? sizer->choose_during_ramp_up() : sizer->choose();
+    void size(Record& record, const uint32_t* counts) {
+        if (num_sized_++ % kReviewEvery == 0) follow_response(), publish_limits();
+        const int64_t claimed = sizer->is_adaptive() ? claimed_tier() : 0;
+        const Choice best = sizer->of(counts).choose(), choice = claimed && sizer->has_work() ? sizer->on(claimed) : best;
         record.planned_tier = uint32_t(choice.tier), record.hold = choice.hold;
-        record.overload = !sizer->is_overload(choice) ? kNone : sizer->is_overload(sizer->choose(0)) ? kLoad : kDrift;
+        const bool is_overload = sizer->has_work() && sizer->is_overload(best, sizer->drift);
+        record.overload = !is_overload ? kNone : sizer->is_overload(sizer->choose(0), 0) ? kLoad : kDrift;
     }
 
-    // Returns whether a slot that was sized some time ago should be sized again.
-    bool is_outdated(const Record& record, const uint32_t* counts) {
-        return has_sized_work(counts) && (record.overload || sizer->is_late({record.planned_tier, record.hold != 0}));
-    }
-
-    // Publishes the slot's hold, whose number then replaces Record::hold, and pauses the co-tenants in an overload.
-    // Forced idle time makes the hold start earlier, or is a hold of its own. `before_write` precedes any driver call.
+    // Announces a slot, and returns its span's number. `counts` is null if it has no work. Its hold is published, whose
+    // number then replaces Record::hold. Forced idle time makes the hold start earlier, or is a hold of its own.
+    // `before_write` precedes any driver call.
     template <class Callback>
-    void publish_hold(Record& record, const uint32_t* counts, int64_t release_ns, HoldTiming timing,
-                      Callback before_write) {
-        double critical_us = 0;
-        if (has_sized_work(counts)) {
-            if (record.overload) SharedMemory::store(table_.paused_until_ns, release_ns + kPauseNs);
-            const Choice choice = sizer->within({record.planned_tier, record.hold != 0}, free_tier());
-            record.hold = choice.hold, critical_us = sizer->hold_us(choice.tier);
+    int64_t announce(Record& record, const uint32_t* counts, int64_t release_ns, SlotTiming timing, Callback before_write) {
+        Span span = counts ? span_of(record, counts, release_ns, timing) : Span{0, release_ns, 0, 0, 0, 0, 0, 0, 0};
+        const bool is_held = counts && record.hold;
+        if (is_held || timing.forced_idle_ns) {
+            const double critical_us = is_held && sizer ? sizer->hold_us(record.planned_tier) : 0;
+            span.hold_start_ns = release_ns - timing.forced_idle_ns - timing.drain_ns;
+            span.hold_lapse_ns = is_held ? release_ns + timing.lease_ns : release_ns - timing.drain_ns;
+            span.hold_end_ns = std::min(span.hold_lapse_ns, release_ns + kLaunchNs + int64_t(1000 * critical_us));
+            span.lapse_ns = std::max(span.lapse_ns, span.hold_lapse_ns);
+            before_write();
+            holds.expire(now_ns());
+            span.hold = holds.append(span.hold_start_ns, clock_.to_gpu(span.hold_start_ns),
+                                     span.hold_lapse_ns - span.hold_start_ns, span.hold_end_ns - span.hold_start_ns,
+                                     is_held ? span.tier : 0);
         }
-        const int64_t idle_ns = timing.forced_idle_ns, early_ns = idle_ns + timing.drain_ns;
-        if (!record.hold && !idle_ns) return;
-        before_write();
-        holds.expire(now_ns());
-        const int64_t start_ns = release_ns - early_ns, gpu_start_ns = clock_.to_gpu(start_ns);
-        const int64_t expected_ns = early_ns + int64_t(critical_us * 1000);
-        if (record.hold) record.hold = holds.append(start_ns, gpu_start_ns, early_ns + timing.lease_ns, expected_ns);
-        else holds.append(start_ns, gpu_start_ns, idle_ns, idle_ns);
+        record.hold = is_held ? uint32_t(span.hold) : 0;
+        const int64_t number = span.tier || span.hold ? cotenant::announce(table_, span) : kNoSpan;
+        // A slot whose packets come late may be followed at once by one whose packets come early.
+        const int64_t next_ns = release_ns + timing.slot_ns - timing.arrival_ns;
+        SharedMemory::store(table_.announced_until_ns, std::max(table_.announced_until_ns, next_ns));
+        return number;
     }
 
-    // Takes the planned SMs, or as many as the claims leave free. Returns the index of the tier to launch on.
-    size_t take_tier(const Record& record) {
-        const int64_t sms = take(table_, claims_, record.planned_tier, in_flight_tier(), range_);
-        return size_t(std::upper_bound(tiers_.begin() + 1, tiers_.end(), sms) - tiers_.begin()) - 1;
+    // Returns whether a span is still in the timetable, and counts.
+    bool is_current(int64_t number) const { return find(number) && find(number)->lapse_ns > now_ns(); }
+
+    // Begins a span, and returns the index of the tier to launch on.
+    size_t take_tier(const Record& record, int64_t number) {
+        int64_t sms = record.planned_tier;
+        if (Span* span = find(number); span && sizer && sizer->is_adaptive()) sms = take(*span, claims_, sms, now_ns(), range_);
+        return index_of(sms);
+    }
+
+    // Lets co-tenants' work on the GPU see when the work on `stream`, which is the last of a slot, has ended.
+    void signal_end(int64_t number, CUstream stream) const {
+        if (const Span* span = find(number); span && span->signal) holds.signal_end(number, uint32_t(span->signal), stream);
+    }
+
+    // Ends the span of a slot whose last launch will not come.
+    void withdraw(int64_t number) {
+        if (is_current(number)) signal_end(number, nullptr), end_span(number, now_ns());
     }
 
     // Fills in the mailbox of a free in-flight slot, and calls `start` to launch. The bookkeeping comes after that.
@@ -130,7 +170,7 @@ public:
         start();
         slot = {slot.mailbox, slot.timestamps, true, launch, tier_index, begin_ns, sequence_};
         record.late_us = std::max(record.late_us, microseconds(begin_ns - launch.release_ns));
-        record.tier = uint32_t(tiers_[tier_index]), record.claimed_tier = uint32_t(free_tier());
+        record.tier = uint32_t(tiers_[tier_index]), record.claimed_tier = uint32_t(claimed_tier());
         if (sizer && launch.counts) slot.predicted = predict(record, launch.counts);
     }
 
@@ -150,39 +190,84 @@ public:
         const auto [end_ns, gpu_ns, critical_ns] = *times;
         clock_.add(seen_ns, end_ns);
         slot.is_busy = false;
-        SharedMemory::store(table_.in_use, in_flight_tier());
+        if (slot.launch.is_last) end_span(slot.launch.span, seen_ns);
         Record& record = *slot.launch.record;
         record.latency_us = std::max(record.latency_us, microseconds(seen_ns - release_ns));
         record.started_us = std::max(record.started_us, microseconds(end_ns - gpu_ns - clock_.to_gpu(release_ns)));
         record.gpu_us += microseconds(gpu_ns), record.critical_us += microseconds(critical_ns);
-        if (sizer && slot.predicted) correct_sizer(slot, seen_ns, microseconds(gpu_ns));
+        if (sizer && slot.predicted) {
+            learn_length(slot, microseconds(end_ns - clock_.to_gpu(slot.begin_ns)));
+            correct_sizer(slot, seen_ns, microseconds(gpu_ns));
+        }
         last_seen_ns_ = seen_ns;
         return true;
     }
 
     // Withdraws all that the timetable asks of the co-tenants.
     void end_run() {
-        for (int64_t* word : {&table_.end_slot, &table_.floor, &table_.in_use, &table_.paused_until_ns})
-            SharedMemory::store(*word, 0);
+        for (int64_t* word : {&table_.reserved, &table_.worst, &table_.announced_until_ns}) SharedMemory::store(*word, 0);
+        for (Span& span : table_.spans) SharedMemory::store(span.lapse_ns, std::min(span.lapse_ns, now_ns()));
     }
 
 private:
-    bool has_sized_work(const uint32_t* counts) { return sizer && sizer->of(counts).has_work(); }
+    static constexpr int64_t kLaunchNs = 8'000;  // from a slot's release to its first kernel
+    static constexpr int64_t kSoonNs = 2'000'000, kRoomTimeoutNs = 2'000'000'000;
+    static constexpr int64_t kReviewEvery = 32;  // slots
 
-    int64_t in_flight_tier() const {
-        int64_t tier = 0;
-        for (const InFlightSlot& slot : in_flight_)
-            if (slot.is_busy) tier = std::max(tier, tiers_[slot.tier_index]);
-        return tier;
+    Span* find(int64_t number) const {
+        return number != kNoSpan && uint64_t(table_.num_spans - 1 - number) < kSpans ? &table_.spans[number % kSpans] : nullptr;
+    }
+
+    size_t index_of(int64_t sms) const {
+        return size_t(std::upper_bound(tiers_.begin() + 1, tiers_.end(), sms) - tiers_.begin()) - 1;
+    }
+
+    // With no sizer, as in a calibration, a slot keeps its tier until the next one.
+    Span span_of(const Record& record, const uint32_t* counts, int64_t release_ns, SlotTiming timing) {
+        const Choice choice{record.planned_tier, record.hold != 0};
+        const bool is_shared = choice.tier == range_.whole && !(sizer && sizer->is_adaptive());
+        Span span{is_shared ? 0 : choice.tier, release_ns, release_ns + timing.slot_ns, release_ns + timing.slot_ns, 0, 0, 0, 0, 0};
+        if (!sizer) return span;
+        const double learnt = usual_shares_[index_of(choice.tier)][choice.hold], share = learnt ? learnt : sizer->usual_share;
+        span.lapse_ns = release_ns + timing.arrival_ns + timing.lease_ns;
+        span.end_ns = release_ns + timing.arrival_ns + int64_t(share * (kLaunchNs + 1000 * sizer->of(counts).gpu_us(choice)));
+        span.end_ns = std::min(span.end_ns, span.lapse_ns);
+        span.signal = sizer->is_adaptive() ? uint32_t(release_ns) | 1 : 0;
+        return span;
+    }
+
+    void end_span(int64_t number, int64_t time_ns) {
+        if (Span* span = find(number); span && sizer) SharedMemory::store(span->lapse_ns, std::min(span->lapse_ns, time_ns));
+    }
+
+    // Follows what share of their prediction slots really take, since co-tenants plan on the end of a span.
+    void learn_length(const InFlightSlot& slot, double took_us) {
+        double& share = usual_shares_[slot.tier_index][slot.launch.record->hold != 0];
+        const double seen = std::clamp(took_us / (1e-3 * kLaunchNs + slot.predicted->gpu_us), 0.05, 2.0);
+        share = share ? share + std::clamp(seen - share, -share / 4, share / 4) / 8 : seen;
+    }
+
+    // Takes the mean response of the co-tenants that have work.
+    void follow_response() {
+        Response sum{0, 0};
+        int64_t count = 0, comparisons = 0;
+        for (const Claim& claim : claims_) {
+            if (!SharedMemory::load(claim.busy_until_ns)) continue;
+            const auto share = [](const int64_t& word) { return std::clamp(1e-3 * double(SharedMemory::load(word)), 0.0, 1.5); };
+            sum.elasticity += share(claim.elasticity), sum.hold_cost += share(claim.hold_cost), ++count;
+            comparisons += std::clamp<int64_t>(SharedMemory::load(claim.comparisons), 0, INT32_MAX);
+        }
+        if (!(has_cotenant_ = count)) return;
+        response_ = {sum.elasticity / double(count), sum.hold_cost / double(count)}, comparisons_ = comparisons;
+        sizer->set_response(response_);
     }
 
     // Predicts a slot on the tier that it was launched on, and notes that in its record.
     InFlightSlot::Prediction predict(Record& record, const uint32_t* counts) {
-        // A slot gets more SMs than were planned when the co-tenant cannot honour its hold.
-        const Choice choice{record.tier, record.hold && record.tier <= record.planned_tier};
+        const Choice choice{record.tier, record.hold != 0};
         record.predicted_us = float(sizer->of(counts).tail_us(choice));
         record.drift = float(sizer->drift), record.relief = float(sizer->contention_discount);
-        const Contention contention = sizer->contention({record.tier, record.hold != 0}, record.claimed_tier);
+        const Contention contention = sizer->contention(choice, has_cotenant_);
         return {sizer->gpu_us(choice), sizer->reserve_us(choice), contention};
     }
 
@@ -206,8 +291,11 @@ private:
     ClockMap clock_;
     Drift drift_;
     ContentionDiscount discount_;
+    std::vector<std::array<double, 2>> usual_shares_;  // by tier and hold; 0 until a slot has run so
+    Response response_;
+    bool has_cotenant_ = false;
     uint32_t sequence_ = 0;
-    int64_t last_seen_ns_ = 0;
+    int64_t last_seen_ns_ = 0, num_sized_ = 0, comparisons_ = 0;
 };
 
 }  // namespace cotenant

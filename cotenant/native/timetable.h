@@ -1,7 +1,10 @@
-// The timetable and the claims in host memory, and the protocol by which the radio and the co-tenants share the SMs.
+// The timetable and the claims, through which the radio and the co-tenants share the SMs. Both lie in host memory.
 //
-// Each side stores what it is about to use, fences, and then reads what the other has stored. So at
-// least one of them sees the other, and the radio never counts on SMs that the co-tenant has claimed.
+// The radio announces a span for each slot, and co-tenants place their work around the spans. Work that cannot be
+// placed so needs a claim, under which the card is split as for the worst slot. For that, each side stores what it is
+// about to use, fences, and then reads what the other has stored. So at least one of them sees the other.
+//
+// scheduler/timetable.py has the same layouts. A tier is a number of SMs, and times are on CLOCK_MONOTONIC.
 #pragma once
 #include <unistd.h>
 
@@ -10,32 +13,47 @@
 
 namespace cotenant {
 
-constexpr int64_t kTimetableSlots = 1024;
-constexpr int64_t kPauseNs = 100'000'000;  // after an overloaded slot; longer than any TDD period
+constexpr int64_t kSpans = 64, kStays = 64;
+constexpr int64_t kForeverNs = INT64_MAX / 4;
 
-// Written by the radio alone. A tier is a number of SMs. All zeros asks for nothing.
+// The time for which one slot needs its tier, and its hold. Forced idle time alone makes a span with no tier.
+struct Span {
+    int64_t tier;
+    int64_t start_ns, end_ns;  // the end is the expected one
+    int64_t lapse_ns;          // it counts for nothing after this, which the radio lowers when the slot has ended
+    int64_t signal;            // what the GPU writes to the hold table when the slot ends; 0 if it writes nothing
+    int64_t hold;              // its number, or 0
+    int64_t hold_start_ns, hold_end_ns, hold_lapse_ns;
+};
+
+// Written by the radio alone. All zeros asks for nothing.
 struct Timetable {
-    int64_t floor;      // the tier that is kept for work that comes without notice
-    int64_t in_use;     // the largest tier that is in flight, or about to be
-    int64_t epoch_ns;   // the release time of slot 0, on CLOCK_MONOTONIC
-    int64_t slot_ns;
-    int64_t next_slot;  // the first that has not been launched
-    int64_t end_slot;   // the first that has no tier yet
-    int64_t paused_until_ns;  // in an overload, no co-tenant launches before this time
-    int64_t tiers[kTimetableSlots];
+    int64_t reserved;  // the tier of a static split
+    int64_t worst;     // the tier that the worst slot needs with no hold, and so any time that is not announced
+    int64_t announced_until_ns;
+    int64_t num_spans;
+    Span spans[kSpans];
+};
+
+// A time for which a co-tenant's work ran beside one tier.
+struct Stay {
+    int64_t tier, start_ns, end_ns;
 };
 
 // Written by one co-tenant process alone.
 struct Claim {
-    int64_t tier;      // it holds the partition that goes with this tier; 0 when it holds nothing
-    int64_t at_least;  // while its work cannot honour holds, the tier that the radio needs without them
-    int64_t work_ns;   // the work that it has launched, by a measure that does not change with its partition or the holds
+    int64_t tier;           // it keeps the partition beside this tier, whatever is announced; 0 if it claims nothing
+    int64_t busy_until_ns;  // the latest end of its work on the GPU; 0 when it has none
+    int64_t work_ns;        // the work that it has finished, as time on the whole card
+    int64_t elasticity, hold_cost, comparisons;  // its `Response` in thousandths, and how many pieces that rests on
+    int64_t num_stays;
+    Stay stays[kStays];
 };
 
 constexpr int kMaxClaims = 16;
 using Claims = Claim[kMaxClaims];  // the first is the built-in co-tenant's
 
-// In the timetable's file, the claims have a page of their own, so that each side maps only its own part to write.
+// In the timetable's file, the claims have pages of their own, so that each side maps only its own part to write.
 inline size_t claims_offset() {
     const size_t page = size_t(sysconf(_SC_PAGESIZE));
     return (sizeof(Timetable) + page - 1) / page * page;
@@ -53,76 +71,56 @@ struct SharedMemory {
     static void fence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 };
 
-// Radio: announces the tier of the first slot that has none.
-template <class Memory = SharedMemory>
-void announce(Timetable& table, int64_t slot, int64_t tier) {
-    Memory::store(table.tiers[slot % kTimetableSlots], tier);
-    Memory::store(table.end_slot, slot + 1);
+// Radio: announces a span, and returns its number. Spans come in the order of their slots.
+inline int64_t announce(Timetable& table, const Span& span) {
+    const int64_t number = table.num_spans;
+    table.spans[number % kSpans] = span;
+    SharedMemory::store(table.num_spans, number + 1);
+    return number;
 }
 
-// Radio: changes an announced tier. A claim that was made before the change stays until its work ends.
+// Returns the smallest tier that is claimed, or 0 if there is no claim.
 template <class Memory = SharedMemory>
-void amend(Timetable& table, int64_t slot, int64_t tier) {
-    Memory::store(table.tiers[slot % kTimetableSlots], tier);
-}
-
-// Radio: returns the largest tier that all claims leave free, or 0 if there is no claim.
-template <class Memory = SharedMemory>
-int64_t left_free(const Claims& claims, TierRange range = {}) {
+int64_t claimed_tier(const Claims& claims, TierRange range = {}) {
     int64_t least = 0;
     for (const Claim& claim : claims) {
         const int64_t tier = Memory::load(claim.tier);
-        if (tier >= range.smallest && tier <= range.whole && (!least || tier < least)) least = tier;
+        if (tier >= range.smallest && tier < range.whole && (!least || tier < least)) least = tier;
     }
     return least;
 }
 
-// Radio: returns the tier that it may launch on now, which is `wanted` unless a claim is in the way.
+// Radio: begins a span, and returns the tier to launch on. That is `planned`, unless a co-tenant has a claim.
 template <class Memory = SharedMemory>
-int64_t take(Timetable& table, const Claims& claims, int64_t wanted, int64_t in_flight, TierRange range = {}) {
-    for (const Claim& claim : claims)
-        if (const int64_t tier = Memory::load(claim.at_least); tier <= range.whole) wanted = std::max(wanted, tier);
-    Memory::store(table.in_use, std::max(wanted, in_flight));
-    Memory::fence();
-    const int64_t left = left_free<Memory>(claims, range);
-    return left ? std::min(wanted, left) : wanted;
-}
-
-// Co-tenant: the largest tier that the radio has asked for, from now to `until_ns`.
-template <class Memory = SharedMemory>
-int64_t needed(const Timetable& table, int64_t until_ns) {
-    // The radio raises in_use before it moves next_slot on, so this order cannot miss a slot.
-    const int64_t first = Memory::load(table.next_slot);
-    int64_t tier = std::max(Memory::load(table.in_use), Memory::load(table.floor));
-    int64_t end = std::min(Memory::load(table.end_slot), first + kTimetableSlots);
-    if (const int64_t slot_ns = Memory::load(table.slot_ns))
-        end = std::min(end, (until_ns - Memory::load(table.epoch_ns)) / slot_ns + 1);
-    for (int64_t slot = first; slot < end; ++slot)
-        tier = std::max(tier, Memory::load(table.tiers[slot % kTimetableSlots]));
-    return tier;
-}
-
-inline bool is_paused(const Timetable& table, int64_t now_ns) {
-    return now_ns < SharedMemory::load(table.paused_until_ns);
-}
-
-// Co-tenant, with nothing in flight: claims a partition for work that ends by `until_ns`; returns its tier.
-template <class Memory = SharedMemory>
-int64_t claim_partition(const Timetable& table, Claim& claim, int64_t smallest_tier, int64_t until_ns) {
-    for (int64_t tier = std::max(smallest_tier, needed<Memory>(table, until_ns));;) {
-        Memory::store(claim.tier, tier);
+int64_t take(Span& span, const Claims& claims, int64_t planned, int64_t now_ns, TierRange range = {}) {
+    if (now_ns < span.start_ns) Memory::store(span.start_ns, now_ns);
+    for (int64_t tier = planned, tries = 0;; ++tries) {
+        Memory::store(span.tier, tier);
         Memory::fence();
-        const int64_t again = needed<Memory>(table, until_ns);
-        if (again <= tier) return tier;
-        tier = again;  // it only rises, so this ends
+        const int64_t claimed = claimed_tier<Memory>(claims, range), again = claimed ? claimed : planned;
+        // A co-tenant cannot keep the radio here by changing its claim.
+        if (again == tier || tries == kMaxClaims) return tier;
+        tier = again;
     }
 }
 
-// Co-tenant: ends its claim, once its work has finished.
+// Co-tenant: makes a claim, or ends it with a tier of 0. It must read the spans again before it launches.
 template <class Memory = SharedMemory>
-void end_claim(Claim& claim) {
-    Memory::store(claim.at_least, 0);
-    Memory::store(claim.tier, 0);
+void set_claim(Claim& claim, int64_t tier) {
+    Memory::store(claim.tier, tier);
+    Memory::fence();
 }
+
+// Returns whether all that the co-tenants have on the GPU either ends by `time_ns`, or runs under a claim.
+inline bool have_made_room(const Claims& claims, int64_t time_ns) {
+    return std::all_of(claims, claims + kMaxClaims, [&](const Claim& each) {
+        return SharedMemory::load(each.tier) || SharedMemory::load(each.busy_until_ns) <= time_ns;
+    });
+}
+
+// How a co-tenant's throughput follows its SMs and the holds. See sizer/choice.py.
+struct Response {
+    double elasticity = 0.75, hold_cost = 1;
+};
 
 }  // namespace cotenant

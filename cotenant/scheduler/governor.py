@@ -4,18 +4,16 @@ Power is shared like HBM. A card that has been over its limit for most of a seco
 of every SM, by half or more at times, and the radio's arithmetic slows with it whatever its partition.
 """
 
-from collections.abc import Set
 from typing import Any
 
 from cotenant.gpu.power import PowerSensor
 
-TARGET, STEADY_TARGET = 0.96, 0.98
-"""The share of the limit that is aimed at. A change of tier moves the power at once, and needs more room."""
+TARGET = 0.98
+"""The share of the limit that is aimed at."""
 
 MAX_FORCED_IDLE = 0.8
 
 _READ_EVERY_S = 0.02
-_STEADY_AFTER_S = 2.0
 _GAIN_PER_S = 5.0  # the sensor lags by about 0.1 s; twice this gain would ring
 
 
@@ -32,15 +30,10 @@ class Governor:
         self._sensor, self._is_active, self._last_s = sensor, is_active, now_s
         self._readings, self._watts, self._idle_sum = 0, 0.0, 0.0
         self._clocks_mhz: set[int] = set()
-        self._tiers: set[int] = set()
-        self._steady_from_s = now_s
         self.forced_idle = 0.0
 
-    def update(self, now_s: float, tiers: Set[int]) -> None:
-        """Read the sensor if that is due, and adjust. ``tiers`` are those of the slots since the last call."""
-        if tiers and len(tiers | self._tiers) > 1:
-            self._steady_from_s = now_s + _STEADY_AFTER_S
-        self._tiers = set(tiers) or self._tiers
+    def update(self, now_s: float) -> None:
+        """Read the sensor if that is due, and adjust."""
         if now_s - self._last_s < _READ_EVERY_S:
             return
         elapsed_s, self._last_s = min(now_s - self._last_s, 5 * _READ_EVERY_S), now_s
@@ -48,7 +41,7 @@ class Governor:
             return
         watts, clock_mhz = reading
         if self._is_active:
-            excess = watts / self._sensor.limit_w - (STEADY_TARGET if now_s >= self._steady_from_s else TARGET)
+            excess = watts / self._sensor.limit_w - TARGET
             self.forced_idle = min(max(self.forced_idle + _GAIN_PER_S * elapsed_s * excess, 0), MAX_FORCED_IDLE)
         self._readings, self._watts = self._readings + 1, self._watts + watts
         self._idle_sum += self.forced_idle

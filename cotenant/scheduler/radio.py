@@ -20,14 +20,13 @@ from cotenant.gpu.compiler import build_id
 from cotenant.gpu.device import Gpu
 from cotenant.gpu.power import PowerSensor
 from cotenant.hbm_guard.holds import FLAGS_OFFSET, MAX_WAIT_NS
-from cotenant.scheduler.feedback_loop import FeedbackLoop
-from cotenant.scheduler.sizer_feedback import SizerFeedback
-from cotenant.scheduler.slot_runner import MAX_NOTICE_SLOTS, START_IN_NS, Report, SlotRunner, Step
-from cotenant.scheduler.slots import RECORD_DTYPE, Countdown, Length, Records
+from cotenant.scheduler.governor import Governor
+from cotenant.scheduler.slot_runner import START_IN_NS, Report, SlotRunner, Step
+from cotenant.scheduler.slots import RECORD_DTYPE, Countdown, Length, Records, last_discount, response_json
 from cotenant.scheduler.timetable import Timetable, TimetableFiles
 from cotenant.scheduler.workload import PacketDrivenWorkload, SlotWork, Workload, WorkloadSpec
 from cotenant.sizer.model import LatencyModel
-from cotenant.sizer.policy import DEFAULT_LOOKAHEAD_SLOTS, Plan, Policy
+from cotenant.sizer.policy import DEFAULT_LOOKAHEAD_SLOTS, MAX_LOOKAHEAD_SLOTS, Policy
 
 # A slot's first load comes about 10 µs after its release, which is most of the time that traffic needs to drain.
 DRAIN_NS = 2_000
@@ -42,11 +41,10 @@ def lease_ns(deadline_us: float) -> int:
     return min(round(1000 * _LEASE_DEADLINES * deadline_us), MAX_WAIT_NS - DRAIN_NS)
 
 
-def _pace(slot_us: float, deadline_us: float, lookahead: int, notice: int | None) -> _native.Pace:
+def _pace(slot_us: float, deadline_us: float, lookahead: int) -> _native.Pace:
     return _native.Pace(
         slot_ns=round(slot_us * 1000),
         lookahead=lookahead,
-        notice=min(max(notice or 0, lookahead), MAX_NOTICE_SLOTS),
         lease_ns=lease_ns(deadline_us),
         drain_ns=DRAIN_NS,
         start_in_ns=START_IN_NS,
@@ -74,32 +72,23 @@ class _Radio:
             self._channel.send("timed", gpu_us=self._runner.gpu_time_us(slots, request["tier"], repeats=3))
         elif request["type"] == "sweep":
             period_us = request["period_us"]
-            pace = _pace(period_us, period_us / 2, DEFAULT_LOOKAHEAD_SLOTS, MAX_NOTICE_SLOTS)
+            pace = _pace(period_us, period_us / 2, DEFAULT_LOOKAHEAD_SLOTS)
             steps = self._sweep(request["points"])
             run = partial(self._runner.run, steps, pace, None, self._core, check_every=_SWEEP_CHECK_EVERY)
-            self._run(run, period_us, True, None, Counter())
-        elif request["type"] == "sharing":
-            policy, (sizer, _) = self._plan(request)
-            self._channel.send("sharing", config=asdict(policy.sharing_config(sizer, self._workload)))
+            self._run(run, period_us, True, False, Counter())
         elif request["type"] == "run":
-            workload, (policy, (sizer, is_governed)) = self._workload, self._plan(request)
-            pace = _pace(workload.slot_us, policy.deadline_us, policy.lookahead_slots, workload.notice_slots)
+            workload, policy = self._workload, Policy.from_json(request["policy"])
+            model, total_sms = LatencyModel.from_json(request["model"]), self._gpu.info.num_sms
+            sizer, is_governed = policy.plan(model, workload, self._runner.tiers, total_sms, self._sensor is not None)
+            lookahead = max(policy.lookahead_slots, min(workload.notice_slots or 0, MAX_LOOKAHEAD_SLOTS))
+            pace = _pace(workload.slot_us, policy.deadline_us, lookahead)
             length = Length(**request["length"])
             if isinstance(workload, PacketDrivenWorkload):
                 run = partial(self._follow, workload, length, pace, sizer.native)
             else:
                 steps = map(Step, length.limit(workload.slots(), SlotWork.has_work))
                 run = partial(self._runner.run, steps, pace, sizer.native, self._core)
-            sizer_feedback = None
-            if policy.mode != Mode.BEAVER:
-                read_work_ns = partial(_native.total_work, self._timetable.claim)
-                sizer_feedback = SizerFeedback(sizer, workload, self._runner.steer, read_work_ns, time.monotonic())
-            self._run(run, workload.slot_us, is_governed, sizer_feedback, Counter(request["counters"]))
-
-    def _plan(self, request: Message) -> tuple[Policy, Plan]:
-        policy, model = Policy.from_json(request["policy"]), LatencyModel.from_json(request["model"])
-        tiers, total_sms = self._runner.tiers, self._gpu.info.num_sms
-        return policy, policy.plan(model, self._workload, tiers, total_sms, self._sensor is not None)
+            self._run(run, workload.slot_us, is_governed, policy.mode != Mode.BEAVER, Counter(request["counters"]))
 
     def _follow(
         self, workload: PacketDrivenWorkload, length: Length, pace: _native.Pace, sizer: _native.Sizer, report: Report
@@ -123,21 +112,19 @@ class _Radio:
                 yield Step(work, point["tier"], point["hold"])
 
     def _run(
-        self,
-        run: Callable[[Report], None],
-        slot_us: float,
-        is_governed: bool,
-        sizer_feedback: SizerFeedback | None,
-        total: Counter[str],
+        self, run: Callable[[Report], None], slot_us: float, is_governed: bool, has_response: bool, total: Counter[str]
     ) -> None:
         sent_s, unrecorded, is_packet_driven = time.monotonic(), 0, isinstance(self._workload, PacketDrivenWorkload)
-        feedback_loop = FeedbackLoop(self._sensor, is_governed, slot_us, self._runner.set_forced_idle, sizer_feedback)
+        governor, discount = self._sensor and Governor(self._sensor, is_governed, time.monotonic()), 0.0
 
         def report(records: Records, counters: Counter[str], *, is_last: bool = False) -> bool:
-            nonlocal sent_s, unrecorded
+            nonlocal sent_s, unrecorded, discount
             counters.update(self._workload.drain(is_last=is_last))
             total.update(counters)
-            feedback_loop.update(records)
+            discount = last_discount(records, discount)
+            if governor:
+                governor.update(time.monotonic())
+                self._runner.set_forced_idle(governor.forced_idle * slot_us)
             if len(records) or counters or (is_packet_driven and time.monotonic() - sent_s > _HEARTBEAT_S):
                 sent_s = time.monotonic()
                 is_posted = outbox.post(
@@ -153,7 +140,9 @@ class _Radio:
         failures = self._workload.failures(total)
         if unrecorded:
             failures.append(f"{unrecorded:,} slots are not in the figures, as the supervisor was suspended")
-        self._channel.send("finished", failures=failures, loop=self._runner.realtime_status, **feedback_loop.to_json())
+        response = response_json(*self._runner.response(), discount) if has_response else None
+        figures = {"loop": self._runner.realtime_status, "power": governor and governor.to_json(), "response": response}
+        self._channel.send("finished", failures=failures, **figures)
 
 
 def _main(channel: Channel) -> None:

@@ -24,10 +24,8 @@ from cotenant.scheduler.slot_io import SlotIo
 from cotenant.scheduler.slots import DONE, IDLE, RECORD_DTYPE, SKIPPED, Records
 from cotenant.scheduler.timetable import Timetable
 from cotenant.scheduler.workload import SLOT_DTYPE, SlotWork, Workload
-from cotenant.sizer.response import Response
 
 START_IN_NS = 50_000_000
-MAX_NOTICE_SLOTS = _native.TIMETABLE_SLOTS // 4
 
 _RESULT_RING_BYTES = 256 << 20
 # One core cannot read and clear a megabyte of results in every slot.
@@ -77,7 +75,7 @@ class SlotRunner:
         self._checkers = gpu.own(ThreadPoolExecutor(_CHECKING_THREADS, "checker"), ThreadPoolExecutor.shutdown)
         words, result_bytes = _round_up(workload.descriptor_words, 4), _round_up(workload.result_bytes, 128)
         # Python works this far ahead of the loop and behind it, so that its pauses cost no slot.
-        self._depth = depth = int(np.clip(_RESULT_RING_BYTES // result_bytes, 2 * MAX_NOTICE_SLOTS, 2048))
+        self._depth = depth = int(np.clip(_RESULT_RING_BYTES // result_bytes, 512, 2048))
         self._records = np.zeros(depth, RECORD_DTYPE)
         self._counts = np.zeros((depth, len(workload.kinds)), np.uint32)
         self._descriptors = np.zeros((depth, words), np.uint32)
@@ -104,7 +102,7 @@ class SlotRunner:
         tiers = [prepare(stream) for stream in (*partitions.values(), gpu.stream)]
         buffers = [_native.InFlightSlot(each.mailbox, each.timestamps) for each in slot_ios]
         rings = _native.Rings(self._records.ctypes.data, self._counts, self._descriptors, self._results)
-        self._loop = _native.SlotLoop(int(gpu.context), timetable.tiers, timetable.claim, holds, tiers, buffers, rings)
+        self._loop = _native.SlotLoop(int(gpu.context), timetable.spans, timetable.claims, holds, tiers, buffers, rings)
         # A graph's first launch uploads it, and a kernel's first run fetches its code.
         for tier in (*self.tiers, gpu.info.num_sms):
             for _ in in_flight:
@@ -120,9 +118,9 @@ class SlotRunner:
         """Hold the co-tenant this long before every slot of the run in progress."""
         self._loop.set_forced_idle(round(1000 * forced_idle_us))
 
-    def steer(self, floor: int, response: Response) -> None:
-        """Set the floor and the response in the sizer of the run in progress."""
-        self._loop.steer(floor, *response)
+    def response(self) -> tuple[float, float, int]:
+        """Return the co-tenants' elasticity and hold cost in the last run, and the comparisons that they rest on."""
+        return self._loop.response()
 
     def _time(self, work: SlotWork, tier: int) -> float:
         self._write(0, Step(work))

@@ -27,6 +27,18 @@ OnSlots = Callable[[Records, Counter[str]], None]
 """Gets finished slots in order, with the sum of their checks."""
 
 
+def last_discount(records: Records, before: float) -> float:
+    """Return the contention discount of the last slot that ran, or ``before`` if none did."""
+    discounts = records["relief"][records["status"] == DONE]
+    return float(discounts[-1]) if len(discounts) else before
+
+
+def response_json(elasticity: float, hold_cost: float, comparisons: int, discount: float) -> dict[str, Any]:
+    """Return the summary's ``response``."""
+    shares = {"elasticity": elasticity, "hold_cost": hold_cost, "relief": discount}
+    return {name: round(float(share), 2) for name, share in shares.items()} | {"comparisons": int(comparisons)}
+
+
 @dataclass(frozen=True, slots=True)
 class Length:
     """A run's length, in slots or in slots with work. With neither, the run has no limit."""

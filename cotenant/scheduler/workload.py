@@ -131,6 +131,10 @@ class Workload(Demand, ABC):
 class PacketDrivenWorkload(Workload):
     """A workload whose slots are driven by arriving packets. `slots` is never called on it."""
 
+    @property
+    def arrival_us(self) -> float:
+        return self.slot_us
+
     @abstractmethod
     def listen(self) -> int:
         """Start taking work. Returns the address of a ``Source`` (`native/source.h`), valid until `close`."""

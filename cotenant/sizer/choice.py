@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,7 +11,6 @@ import numpy as np
 
 from cotenant import _native
 from cotenant.sizer.model import Table
-from cotenant.sizer.response import ASSUMED, Response
 
 Usual = Mapping[tuple[int, ...], int]
 """How often slots of each size occur."""
@@ -22,9 +21,19 @@ class Choice(NamedTuple):
     hold: bool
 
 
+class Response(NamedTuple):
+    """A co-tenant runs at ``share ** elasticity`` on a share of the SMs, and loses ``hold_cost`` times each hold.
+
+    The default is that of an LLM, whose prefill needs SMs and whose decoding needs HBM. A run measures its own.
+    """
+
+    elasticity: float = 0.75
+    hold_cost: float = 1.0
+
+
 @dataclass(frozen=True)
 class Sizer:
-    """Takes the choice that meets the deadline and leaves the co-tenant the most throughput. Fewer SMs win a tie.
+    """Takes the choice that meets the deadline and costs the co-tenant the least, or else the largest tier.
 
     Attributes
     ----------
@@ -32,18 +41,18 @@ class Sizer:
         The slot's time without and with a hold, margins included, and the length of the hold. They have a column
         for every tier that a slot can run on, and the last is the whole card.
     tiers, holds : sequence
-        The tiers and holds that may be chosen, in rising order.
-    last_resort : int
-        The tier when no choice meets the deadline. If it is above all ``tiers``, that is an overload.
-    period_us : float
-        The time from one slot that can have work to the next. A hold's cost is its share of this.
-    floor : int
-        A tier that the co-tenant always leaves free, or 0. A larger one is then taken only when it is needed, since
-        the co-tenant gets no notice of it.
+        The tiers and holds that may be chosen, in rising order. One tier alone is a static split, or with the whole
+        card no split. Among several, the whole card leaves the co-tenant nothing, and so needs no hold.
+    worst_counts : sequence of int
+        The work that time which is not announced must allow for.
+    edge_us : float
+        The time around a slot for which the co-tenant also does without its tier.
+    usual_share : float
+        The share of its prediction that a slot usually takes.
+    takes_fewest : bool
+        Take the fewest SMs that meet the deadline, whatever that costs.
     drift : float
         The share by which recent slots took longer than predicted. A run updates it if ``follows_drift``.
-    ramp_up_margin : float
-        The least drift that is assumed just after a large step up in SMs. See `native/ramp_up.h`.
     contention_discount : float
         The share of the flooder's contention that is left out of the prediction of a slot with no hold.
     discount_margin : float
@@ -55,41 +64,41 @@ class Sizer:
     critical: Table
     tiers: Sequence[int]
     holds: Sequence[bool]
-    last_resort: int
-    period_us: float
+    worst_counts: Sequence[int]
     deadline_us: float
-    response: Response = ASSUMED
-    floor: int = 0
+    edge_us: float = 0.0
+    usual_share: float = 1.0
+    response: Response = Response()  # noqa: RUF009
+    takes_fewest: bool = False
     drift: float = 0.0
     follows_drift: bool = True
-    ramp_up_margin: float = 0.0
     contention_discount: float = 0.0
     discount_margin: float = 0.0
 
-    @property
-    def lowest(self) -> int:
-        return self.floor or self.tiers[0]
-
     def to_bytes(self) -> bytes:
         """Return the tables as `native/sizer.h` reads them: lists of doubles, each preceded by its length."""
-        lists: list[Any] = [[self.last_resort, self.period_us, self.deadline_us, self.discount_margin]]
+        limits = [self.deadline_us, self.discount_margin, self.usual_share, self.edge_us]
+        lists: list[Any] = [[*limits, self.takes_fewest, self.follows_drift, *self.response]]
         for table in (self.no_hold, self.held, self.critical):
             lists += [table.empty_us, table.setup_us.T, table.unit_us.T, table.turns_us, table.turn_us]
             lists += [table.allowance_us, table.reserve_us]
-        lists += [self.held.tiers, self.held.stages, self.held.pieces, self.tiers, self.holds]
+        lists += [self.held.tiers, self.held.stages, self.held.pieces, self.tiers, self.holds, self.worst_counts]
         return np.concatenate([part for each in map(np.ravel, lists) for part in ([each.size], each)]).tobytes()
 
     @cached_property
     def native(self) -> _native.Sizer:
         """The native sizer with these settings. A slot loop works on a copy of it."""
         sizer = _native.Sizer(self.to_bytes())
-        sizer.steer(self.floor, *self.response)
-        sizer.drift, sizer.follows_drift = self.drift, self.follows_drift
-        sizer.ramp_up_margin, sizer.contention_discount = self.ramp_up_margin, self.contention_discount
+        sizer.drift, sizer.contention_discount = self.drift, self.contention_discount
         return sizer
 
-    def choose(self, counts: Sequence[int], *, is_ramping_up: bool = False) -> Choice:
-        return Choice(*self.native.choose(counts, is_ramping_up))
+    @property
+    def worst_tier(self) -> int:
+        """The tier of a claim: the smallest on which the worst slot needs no hold. It is 0 with no split."""
+        return self.native.worst_tier()
+
+    def choose(self, counts: Sequence[int]) -> Choice:
+        return Choice(*self.native.choose(counts))
 
     def tail_us(self, counts: Sequence[int], choice: Choice) -> float:
         return self.native.tail_us(counts, *choice)
@@ -97,20 +106,15 @@ class Sizer:
     def hold_us(self, counts: Sequence[int], tier: int) -> float:
         return self.native.hold_us(counts, tier)
 
+    def loss_us(self, counts: Sequence[int], choice: Choice) -> float:
+        """Return the time on the whole card that a slot costs the co-tenant."""
+        return self.native.loss_us(counts, *choice) if any(counts) else 0
+
     def fits(self, counts: Sequence[int]) -> bool:
         """Return whether any choice meets the slot's deadline."""
-        return max(self.native.kept_by_tier(counts)) >= 0
+        return self.tail_us(counts, self.choose(counts)) <= self.deadline_us
 
-    def kept(self, usual: Usual) -> float:
-        """Return the sum of the throughput that the ``usual`` slots leave the co-tenant. A late slot leaves none."""
-        total = 0.0
-        for counts, times in usual.items():
-            by_tier = dict(zip(self.tiers, self.native.kept_by_tier(counts), strict=True))
-            total += times * max(by_tier.get(self.choose(counts).tier, 0), 0)
-        return total
-
-    def with_floor(self, worst: Sequence[int], usual: Usual) -> Sizer:
-        """Return this sizer with the floor that fits the ``worst`` slot, and costs the least in the ``usual`` ones."""
-        kept = sum(times * np.maximum(self.native.kept_by_tier(counts), 0) for counts, times in usual.items())
-        is_enough = np.array(self.native.kept_by_tier(worst)) >= 0
-        return replace(self, floor=self.tiers[int(np.where(is_enough, kept, -1).argmax()) if is_enough.any() else -1])
+    def kept(self, usual: Usual, period_us: float) -> float:
+        """Return the share of its throughput that the co-tenant keeps beside the ``usual`` slots, one a period."""
+        losses_us = [min(self.loss_us(counts, self.choose(counts)), period_us) for counts in usual]
+        return 1 - float(np.average(losses_us, weights=list(usual.values()))) / period_us

@@ -52,8 +52,7 @@ class Demand:
         The period of the slot clock.
     kinds : tuple of Kind
     notice_slots : int or None
-        How far ahead all work is known. With None, only the lookahead is: any slot may then be
-        the worst one, and the scheduler keeps enough SMs for it.
+        How far ahead all work is known. With None, only the lookahead is.
     """
 
     slot_us: float
@@ -66,8 +65,13 @@ class Demand:
 
     @property
     def period_us(self) -> float:
-        """The time for which one choice of a tier lasts. A co-tenant cannot use the idle slots inside it."""
+        """The time that each of `usual_counts` stands for."""
         return self.slot_us
+
+    @property
+    def arrival_us(self) -> float:
+        """For how long after a slot's first work more of it may come."""
+        return 0
 
     def usual_counts(self) -> Counter[tuple[int, ...]]:
         """Return how often periods of each size occur, idle ones too, as far as configuration tells."""

@@ -6,13 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from cotenant import _native
 from cotenant.base.errors import InputError
 from cotenant.base.modes import TIER_STEP, Gate, Mode
-from cotenant.sizer.choice import Sizer, Usual
+from cotenant.sizer.choice import Choice, Sizer
 from cotenant.sizer.demand import Demand
 from cotenant.sizer.model import LatencyModel
-from cotenant.sizer.response import SMALLEST_SAFE
 
 DEFAULT_LOOKAHEAD_SLOTS = 4
 MAX_LOOKAHEAD_SLOTS = 16
@@ -21,29 +19,16 @@ MAX_LOOKAHEAD_SLOTS = 16
 # H200: by using the tensor cores, and by driving the card into its power limit.
 _GOVERNED_SLOWDOWN = 0.12
 _THROTTLED_SLOWDOWN = 1.0
-_RAMP_UP_MARGIN = 0.1  # beyond the governed slowdown, just after the co-tenant has had nearly the whole card
-_KEPT_WHEN_GOVERNED = 0.85
-_WINDOW_MARGIN_US, _MIN_WINDOW_US = 20, 20
+_KEPT_WHEN_GOVERNED = 0.9
+_OVERRUN_US = 30  # by which a co-tenant's piece may outlast its prediction, and so delay a slot
+_EDGE_US = 40  # a co-tenant's kernels start and end at other times than a slot does
 
 
 @dataclass(frozen=True, slots=True)
 class SharingConfig:
-    """How a co-tenant that is a user's command must share the GPU.
+    """How a co-tenant that is a user's command must share the GPU. Unless it ``is_confined``, it needs no shim."""
 
-    Attributes
-    ----------
-    tiers : list of int
-        The few tiers that the radio plans on, in rising order. An empty list means no shim, and the whole card
-        means no partition.
-    no_hold_tier : int
-        The tier that the radio needs while the program runs a kernel that cannot honour holds.
-    window_us : float
-        The least time between two holds; 0 if none is planned.
-    """
-
-    tiers: list[int]
-    no_hold_tier: int
-    window_us: float
+    is_confined: bool
     is_gated: bool
     gate: Gate = Gate.TIMETABLE
     sm_step: int = TIER_STEP
@@ -52,18 +37,6 @@ class SharingConfig:
 class Plan(NamedTuple):
     sizer: Sizer
     is_governed: bool
-
-
-def usable_window_us(between_holds_us: float) -> float:
-    return max(between_holds_us - _WINDOW_MARGIN_US, _MIN_WINDOW_US)
-
-
-def adapted(sizer: Sizer, workload: Demand, usual: Usual) -> Sizer:
-    """Reserve SMs for the worst slot if the load is not known in advance.
-
-    A co-tenant cannot free SMs within the lookahead.
-    """
-    return sizer.with_floor(workload.worst_counts, usual) if workload.notice_slots is None else sizer
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,59 +70,50 @@ class Policy:
     ) -> Plan:
         """Size for a throttled card, or govern its power: whichever leaves the co-tenant more."""
         columns = [*tiers, total_sms]
-        allowed = [total_sms] if not self.mode.is_partitioned else [self.tier] if self.tier else tiers
+        is_beaver, is_adaptive = self.mode == Mode.BEAVER, self.mode.is_partitioned and not self.tier
+        fixed = self.tier if self.tier and self.mode.is_partitioned else total_sms
+        allowed = [fixed] if not is_adaptive else tiers if is_beaver else columns
         holds = [False] if self.mode != Mode.FULL else [True] if self.always_hold else [False, True]
-        limits = (self.tier or total_sms, workload.period_us, self.deadline_us)
         alone, contended, held = (
             curve.table(columns, with_margins=True) for curve in (model.alone, model.contended, model.held)
         )
         worst, usual = workload.worst_counts, workload.usual_counts()
+        takes_fewest = self.mode in (Mode.BEAVER, Mode.RADIO_ONLY)
+        overrun_us = _OVERRUN_US if is_adaptive and not takes_fewest else 0
 
         def sizer(slowdown: float) -> Sizer:
             beside = held if self.mode.gate == Gate.FLAG else contended  # flags go up in every slot
             no_hold = alone if self.mode == Mode.RADIO_ONLY else beside.plus(alone, slowdown)
-            tables = (no_hold, held.plus(alone, slowdown), model.critical.table(columns))
-            made = Sizer(*tables, allowed, holds, *limits)
-            if self.mode == Mode.BEAVER:  # whose policy has a fixed reserve, and never pauses the co-tenant
-                made = replace(made, response=SMALLEST_SAFE, last_resort=allowed[-1], follows_drift=False)
-            return adapted(made, workload, usual)
+            tables = [
+                replace(it, reserve_us=it.reserve_us + overrun_us) for it in (no_hold, held.plus(alone, slowdown))
+            ]
+            return Sizer(
+                tables[0],
+                tables[1],
+                model.critical.table(columns),
+                allowed,
+                holds,
+                worst,
+                self.deadline_us,
+                edge_us=_EDGE_US + workload.arrival_us,
+                usual_share=1 / (1 + slowdown),
+                takes_fewest=takes_fewest,
+                follows_drift=not is_beaver,  # whose policy has a fixed reserve
+            )
 
-        def rank(sizer: Sizer, share: float) -> tuple[bool, float, float]:
+        def rank(sizer: Sizer, share: float) -> tuple[float, bool, float]:
             tail_us = sizer.tail_us(worst, sizer.choose(worst))
-            return sizer.fits(worst), -max(tail_us, self.deadline_us), share * sizer.kept(usual)
+            is_claim_safe = not is_adaptive or sizer.tail_us(worst, Choice(sizer.worst_tier, False)) <= self.deadline_us
+            return -max(tail_us, self.deadline_us), is_claim_safe, share * sizer.kept(usual, workload.period_us)
 
-        if self.mode == Mode.BEAVER:  # whose policy knows nothing of power
+        if is_beaver:  # whose policy knows nothing of power
             return Plan(sizer(_GOVERNED_SLOWDOWN), False)
         throttled = sizer(_THROTTLED_SLOWDOWN)
         governed = sizer(_GOVERNED_SLOWDOWN) if self.mode == Mode.FULL and can_govern else None
         if governed and rank(governed, _KEPT_WHEN_GOVERNED) > rank(throttled, 1):
-            ramp_up_margin = 0 if governed.floor or self.tier else _RAMP_UP_MARGIN
-            return Plan(replace(governed, ramp_up_margin=ramp_up_margin, discount_margin=_GOVERNED_SLOWDOWN), True)
+            return Plan(replace(governed, discount_margin=_GOVERNED_SLOWDOWN), True)
         return Plan(throttled, False)
 
-    def sharing_config(self, sizer: Sizer, workload: Demand) -> SharingConfig:
-        """Return what a command is told. It allows for a response or a contention other than the one assumed."""
-        if self.mode == Mode.UNPROTECTED:
-            return SharingConfig([], 0, 0, False)
-        worst, usual, largest = workload.worst_counts, workload.usual_counts(), sizer.tiers[-1]
-        sizers = [
-            sizer,
-            *(adapted(replace(sizer, response=each), workload, usual) for each in sizer.response.neighbours()),
-        ]
-        if sizer.discount_margin:
-            sizers.append(adapted(replace(sizer, contention_discount=_native.MAX_CONTENTION_DISCOUNT), workload, usual))
-        choices = [(counts, each.choose(counts)) for each in sizers for counts in (worst, *usual)]
-        held_us = [sizer.hold_us(counts, choice.tier) for counts, choice in choices if choice.hold]
-        # A smaller discount may keep the lower floor, with holds.
-        if sizer.discount_margin and sizer.floor > sizers[-1].floor:
-            held_us.append(sizer.hold_us(worst, sizers[-1].floor))
-        planned = {min(sizer.choose(counts).tier, largest) for counts in (worst, *usual)}
-        chosen = sorted({min(each.lowest for each in sizers), *planned})
-        no_hold = replace(sizer, holds=[False], floor=chosen[-1]).choose(worst)
-        return SharingConfig(
-            tiers=sorted({chosen[0], chosen[len(chosen) // 2], chosen[-1]}),
-            no_hold_tier=min(no_hold.tier, largest),
-            window_us=usable_window_us(workload.slot_us - max(held_us)) if held_us else 0,
-            is_gated=self.mode.gate is not None,
-            gate=self.mode.gate or Gate.TIMETABLE,
-        )
+    def sharing_config(self, sm_step: int = TIER_STEP) -> SharingConfig:
+        gate = self.mode.gate
+        return SharingConfig(self.mode != Mode.UNPROTECTED, gate is not None, gate or Gate.TIMETABLE, sm_step)

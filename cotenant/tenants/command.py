@@ -64,7 +64,6 @@ class Command:
         pattern: re.Pattern[str] | None = None,
         *,
         is_quiet: bool = False,
-        slice_us: float = preload.SLICE_US,
         count_files: CountFiles = NO_COUNTS,
     ) -> None:
         self.name, self._matches = arguments[0], pattern and Matches(pattern)
@@ -79,14 +78,14 @@ class Command:
         self.was_stopped = self._is_closed = False
         connections = {name: os.environ.get(name, count) for name, count in _CONNECTIONS.items()}
         environment: Mapping[str, str] = mps.environment | connections if mps else os.environ
-        is_confined = bool(join_info and join_info.config.tiers)
+        is_confined = bool(join_info and join_info.config.is_confined)
         with ExitStack() as stack:
             # In /tmp, as the paths of a socket and of a preloaded library must be short and plain.
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cotenant-", dir="/tmp")))
             self._stopper = stack.enter_context(closing(Stopper(folder, join_info, count_files, can_drain=is_confined)))
             self.service = self._stopper.service if is_confined else None
             if join_info and is_confined:
-                environment = preload.prepare(folder, join_info.config, environment, slice_us)
+                environment = preload.prepare(folder, join_info.config, environment)
             elif join_info:
                 environment = preload.prepare_unconfined(folder, environment)
             self._started_s = time.monotonic()

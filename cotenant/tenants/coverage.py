@@ -4,7 +4,7 @@ from collections import Counter
 from typing import TypedDict, cast
 
 COVERS = ("in_kernel", "at_launch", "ungated")
-"""The kinds of gate, as ``Cover`` in `shim/sites.h`."""
+"""The kinds of gate, as ``Cover`` in `native/dispatch/launch.h`."""
 TOTALS = (*COVERS, "gpu_time_s")
 """The numeric keys of `CoverageSummary`."""
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cotenant.base.errors import InputError
-from cotenant.base.modes import Gate, Precision, Rung
+from cotenant.base.modes import Precision, Rung
 from cotenant.base.textfile import reading
 from cotenant.engine.engine import check_samples
 from cotenant.engine.ladder import Ladder
@@ -17,6 +17,7 @@ from cotenant.engine.network import Network
 from cotenant.engine.resources import Pool
 from cotenant.engine.weights import read_head, scan
 from cotenant.gpu.device import Gpu, Stream
+from cotenant.gpu.gated import Gates
 from cotenant.tenants.program import BuiltIn
 
 BATCH = 16
@@ -52,8 +53,7 @@ class Engine(BuiltIn):
     def __init__(
         self,
         gpu: Gpu,
-        holds: int | None,
-        gate: Gate = Gate.TIMETABLE,
+        gates: Gates | None,
         weights: str | None = None,
         inputs: str | None = None,
         batch: int = BATCH,
@@ -61,7 +61,7 @@ class Engine(BuiltIn):
         kernel: str = Rung.AUTO,
     ) -> None:
         entries, samples = read_files(weights, inputs, batch, precision)
-        ladder = Ladder(gpu, Pool(gpu), Precision(precision), holds, gate)
+        ladder = Ladder(gpu, Pool(gpu), Precision(precision), gates)
         layers = [upload(ladder.pool, entry, ladder.precision) for entry in entries]
         layers = layers or [ladder.random_layer(WIDTH, WIDTH, seed) for seed in range(NUM_LAYERS)]
         num_inputs, num_outputs = (entries[0].inputs, entries[-1].outputs) if entries else (WIDTH, WIDTH)

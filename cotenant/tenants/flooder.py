@@ -5,9 +5,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from cotenant.base.modes import Gate
 from cotenant.gpu.device import Gpu, Stream
-from cotenant.gpu.gated import load
+from cotenant.gpu.gated import Gates, load
 from cotenant.tenants.program import BuiltIn
 
 SOURCE = Path(__file__).with_name("flooder.cu")
@@ -19,13 +18,11 @@ class Flooder(BuiltIn):
 
     unit = "GB/s"
 
-    def __init__(
-        self, gpu: Gpu, holds: int | None, gate: Gate = Gate.TIMETABLE, blocks: int = 8192, block_kib: int = 512
-    ) -> None:
+    def __init__(self, gpu: Gpu, gates: Gates | None, blocks: int = 8192, block_kib: int = 512) -> None:
         self._gpu, self._num_blocks, self._block_bytes = gpu, blocks, block_kib << 10
         size_bytes = blocks * self._block_bytes
         self.units_per_step = size_bytes / 1e9
-        library = load(gpu, SOURCE, holds, gate)
+        library = load(gpu, SOURCE, gates)
         self._flood = library.kernel("flood", _THREADS)
         self._data = gpu.allocate(size_bytes)
         self._num_sums = self._num_blocks * _THREADS // 32

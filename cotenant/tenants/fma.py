@@ -5,9 +5,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from cotenant.base.modes import Gate
 from cotenant.gpu.device import Gpu, Stream
-from cotenant.gpu.gated import load
+from cotenant.gpu.gated import Gates, load
 from cotenant.tenants.program import BuiltIn
 
 SOURCE = Path(__file__).with_name("fma.cu")
@@ -19,12 +18,10 @@ class Fma(BuiltIn):
 
     unit = "GFLOP/s"
 
-    def __init__(
-        self, gpu: Gpu, holds: int | None, gate: Gate = Gate.TIMETABLE, blocks: int = 8192, fmas: int = 16_384
-    ) -> None:
+    def __init__(self, gpu: Gpu, gates: Gates | None, blocks: int = 8192, fmas: int = 16_384) -> None:
         self._gpu, self._num_blocks, self._fmas = gpu, blocks, np.uint32(fmas)
         self.units_per_step = 2 * blocks * _THREADS * fmas / 1e9
-        self._kernel = load(gpu, SOURCE, holds, gate).kernel("multiply_add", _THREADS)
+        self._kernel = load(gpu, SOURCE, gates).kernel("multiply_add", _THREADS)
         self._num_sums = blocks * _THREADS // 32
         self._sums = gpu.allocate(4 * self._num_sums)
 

@@ -35,7 +35,7 @@ _ptxas, _read_counts, _holds_closed_code = cache(Ptxas), cache(read_counts), cac
 
 
 class Traits(IntFlag):
-    """Properties of a built module's kernels. They match ``Trait`` in `native/shim/sites.h`."""
+    """Properties of a built module's kernels. They match ``Trait`` in `native/dispatch/launch.h`."""
 
     GATED = 1
     CHAINED = 2

@@ -14,8 +14,6 @@ from cotenant.tenants.adapters.hooks import ENTRY_POINTS
 
 SHIM = Path(_native.__file__).with_name("libshim.so")
 SOCKET = "shim.sock"
-SLICE_US = 8_000
-"""A graph is launched in slices of about this length, between which the partition can change."""
 
 
 def _prepend(environment: Mapping[str, str], name: str, value: object, separator: str = os.pathsep) -> dict[str, str]:
@@ -32,9 +30,7 @@ def prepare_unconfined(folder: Path, environment: Mapping[str, str]) -> dict[str
     return {**environment, **_preload(folder, environment), "COTENANT_UNCONFINED": "1"}
 
 
-def prepare(
-    folder: Path, config: SharingConfig, environment: Mapping[str, str], slice_us: float = SLICE_US
-) -> dict[str, str]:
+def prepare(folder: Path, config: SharingConfig, environment: Mapping[str, str]) -> dict[str, str]:
     """Fill the empty ``folder``, whose path has no space or colon, and return ``environment`` with the additions."""
     source, python = Path(adapters.__file__).parent, folder / "python"
     metadata = python / "cotenant_adapters-1.dist-info"
@@ -43,8 +39,6 @@ def prepare(
     (metadata / "entry_points.txt").write_text(ENTRY_POINTS)
     (python / "cotenant_adapters").symlink_to(source)
     (python / "sitecustomize.py").symlink_to(source / "startup.py")
-    window_ns, slice_ns = round(1000 * config.window_us), round(1000 * slice_us)
-    plan = (int(config.is_gated), window_ns, slice_ns, config.no_hold_tier, *config.tiers)
     # The rewriter takes a Triton kernel's PTX from its line information.
     dropped = ("TRITON_DISABLE_LINE_INFO", "COTENANT_UNCONFINED")
     kept = {name: value for name, value in environment.items() if name not in dropped}
@@ -54,7 +48,8 @@ def prepare(
         **_preload(folder, environment),
         **_prepend(environment, "PYTHONPATH", python),
         **(_prepend(environment, "VLLM_PLUGINS", "cotenant", ",") if "VLLM_PLUGINS" in environment else {}),
-        "COTENANT_PLAN": " ".join(map(str, plan)),
+        "COTENANT_PLAN": str(int(config.is_gated)),
+        "COTENANT_GATE": config.gate,
         "COTENANT_SM_STEP": str(config.sm_step),
         "COTENANT_TUNING": str(cache_dir(build_for_step(tuning, config.sm_step))),
     }

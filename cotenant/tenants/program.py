@@ -14,7 +14,7 @@ class BuiltIn(Protocol):
     units_per_step: float
 
     def prepare(self, stream: Stream) -> None:
-        """Do what cannot be captured, before a step is captured on ``stream``."""
+        """Do what cannot be captured, before a step is recorded on ``stream``."""
         return
 
     def enqueue(self, stream: Stream) -> None: ...

@@ -3,7 +3,7 @@
 ====  ============================================  ==========================================================
 Kind  Request                                       Reply
 ====  ============================================  ==========================================================
-J     a process joins, before its first launch      the timetable's files, and the launch gate's cubin
+J     a process joins, before its first launch      the timetable's files, and the marker's cubin
 R     a joined process's tier and kernel times
 F     to a joined process: drain, and wait for C    whether it has drained
 G     a module with PTX, and its callers            the gated kernels' traits and names, and the cubin; or none
@@ -28,30 +28,21 @@ from contextlib import contextmanager, suppress
 from dataclasses import astuple, dataclass, field
 from pathlib import Path
 
-from cotenant._native import HOLD_HEADER_BYTES, HOLD_RING
 from cotenant.base.address import peer_of
 from cotenant.base.child import Child
 from cotenant.base.errors import CotenantError
-from cotenant.gpu.compiler import compile_cubin
 from cotenant.hbm_guard.counting import SYMBOL, from_counters
 from cotenant.hbm_guard.counts import Counts
-from cotenant.hbm_guard.holds import MAX_WAIT_NS
 from cotenant.tenants.coverage import Coverage
 from cotenant.tenants.joining import JoinInfo
+from cotenant.tenants.marker import compile_marker
 from cotenant.tenants.tokens import Tokens
 
-LAUNCH_GATE_SOURCE = Path(__file__).with_name("launch_gate.cu")
 FREEZE_TIMEOUT_S = 30.0
 _HEAD = struct.Struct("<cI")
 _GATERS = 4
 _MAX_BODY_BYTES = 1 << 30
 _DYING_S = 0.2  # the time in which a process with no handler for a signal has ended
-
-
-def compile_launch_gate(arch: int) -> bytes:
-    return compile_cubin(
-        LAUNCH_GATE_SOURCE, arch, HOLD_RING=HOLD_RING, HOLD_HEADER_BYTES=HOLD_HEADER_BYTES, MAX_WAIT_NS=MAX_WAIT_NS
-    )
 
 
 def _frame(kind: bytes, body: bytes = b"") -> bytes:
@@ -113,7 +104,7 @@ class Service:
         }
         self._counters: defaultdict[str, Counter[int]] = defaultdict(Counter)
         self._detach, self._allow_signal, self._freezing = detach, allow_signal, threading.Lock()
-        self._join_info, self._launch_gate = join_info, compile_launch_gate(join_info.arch)
+        self._join_info, self._marker = join_info, compile_marker(join_info.arch)
         self.coverage, self.tokens = Coverage(), Tokens()
         self._clients: list[_Client] = []
         self._past_changes = 0
@@ -195,7 +186,7 @@ class Service:
                 self.tokens.add(json.loads(body))
 
     def _welcome(self, client: _Client) -> None:
-        welcome = _frame(b"J", self._launch_gate)
+        welcome = _frame(b"J", self._marker)
         sent = socket.send_fds(client.connection, [welcome], astuple(self._join_info.files))
         client.connection.sendall(welcome[sent:])
         self._clients.append(client)
@@ -205,7 +196,7 @@ class Service:
         try:
             gater = gater or Child("the rewriter", "cotenant.tenants.gating", None, (), os.sched_getaffinity(0))
             module = gater.ask(kind, **self._gating, **fields)
-        except CotenantError as error:  # the module keeps its launch gates
+        except CotenantError as error:  # the module is loaded as it is
             module = {"answer": "", "refused": {"a module": str(error)}}
             if gater:
                 gater.close()

@@ -47,6 +47,11 @@ namespace engine {
 namespace stressor {
 #include "cotenant/tenants/fma.cu"
 }
+namespace marker {
+void __nanosleep(unsigned) { usleep(10); }
+using std::min;
+#include "cotenant/tenants/marker.cu"
+}
 namespace baseline {
 #include "experiments/kernels/baseline.cu"
 }
@@ -83,7 +88,7 @@ double word(void* value) { return *static_cast<unsigned*>(value); }
 #define BASELINE(name) {#name, kernel(baseline::name)}
 
 const std::map<std::string, Kernel> kernels = {
-    {"begin_slot", kernel(begin_slot)}, {"end_slot", kernel(end_slot)}, {"decompress", kernel(decompress)},
+    {"mark", kernel(marker::mark)}, {"begin_slot", kernel(begin_slot)}, {"end_slot", kernel(end_slot)}, {"decompress", kernel(decompress)},
     RADIO("detect_prach_", Prach, 256), RADIO("detect_prach_", Prach, 1024),
     RADIO("estimate_srs_", Srs, 128), RADIO("estimate_srs_", Srs, 256), RADIO("estimate_srs_", Srs, 512),
     RADIO("estimate_srs_", Srs, 1024), RADIO("estimate_srs_", Srs, 2048),
@@ -175,10 +180,9 @@ extern "C" {
 int cuGetProcAddress_v2(const char* symbol, void** function, int, unsigned long long, void*) {
     const std::string name = symbol, padded = " " + name + " ";
     const std::string idle = " cuInit cuKernelSetAttribute cuMemFree cuMemFreeHost cuMemRelease cuMemAddressFree cuMemUnmap"
-        " cuMemSetAccess cuLibraryUnload cuGraphDestroy cuGraphExecDestroy cuEventDestroy cuStreamDestroy cuGreenCtxDestroy"
+        " cuMemSetAccess cuLibraryUnload cuGraphDestroy cuGraphExecDestroy cuEventDestroy cuStreamDestroy"
         " cuMemPoolDestroy cuMemPoolSetAttribute cuMemFreeAsync cuCtxPushCurrent cuCtxPopCurrent ";
-    const std::string tokens = " cuDevicePrimaryCtxRetain cuLibraryLoadData cuKernelGetFunction cuDevResourceGenerateDesc"
-        " cuGreenCtxCreate cuCtxFromGreenCtx cuMemPoolCreate ";
+    const std::string tokens = " cuDevicePrimaryCtxRetain cuMemPoolCreate ";
     const char* refused = getenv("FAKE_CUDA_REFUSE");
     if (refused && name == refused) return give(function, refuse);
     if (idle.find(padded) != idle.npos) return give(function, succeed);
@@ -253,6 +257,23 @@ int cuLaunchKernel(const Kernel* function, unsigned blocks, unsigned, unsigned, 
                    Stream* stream, void** arguments) {
     return submit(stream, (*function)(blocks, threads, arguments));
 }
+
+
+// What a built-in co-tenant's timeline calls. All streams share one queue, so none need wait for another.
+struct LaunchConfig {
+    unsigned grid[3], block[3], shared_bytes;
+    Stream* stream;
+};
+int cuLaunchKernelEx(const LaunchConfig* config, const Kernel* function, void** arguments) {
+    return submit(config->stream, (*function)(config->grid[0], config->block[0], arguments));
+}
+int cuKernelGetFunction(const Kernel** function, const Kernel* kernel) { return give(function, kernel); }
+int cuMemAlloc_v2(void** address, size_t size) { return cuMemAlloc(address, size); }
+#define SUCCEEDS(name) int name() { return 0; }
+#define GIVES_TOKEN(name) int name(void** out) { return token(out); }
+SUCCEEDS(cuStreamWaitEvent) SUCCEEDS(cuCtxPushCurrent_v2) SUCCEEDS(cuCtxPopCurrent_v2) SUCCEEDS(cuStreamDestroy_v2)
+SUCCEEDS(cuThreadExchangeStreamCaptureMode) SUCCEEDS(cuGreenCtxDestroy)
+GIVES_TOKEN(cuLibraryLoadData) GIVES_TOKEN(cuDevResourceGenerateDesc) GIVES_TOKEN(cuGreenCtxCreate) GIVES_TOKEN(cuCtxFromGreenCtx)
 
 // NVML, when the library is opened as libnvidia-ml.so.1. The card draws FAKE_CUDA_WATTS of 700, if that is set.
 int nvmlInitWithFlags() { return getenv("FAKE_CUDA_WATTS") ? 0 : 9; }

@@ -64,10 +64,9 @@ int by_address(const char* name, Word a, Word b, Word c, Word d) {
 
 extern "C" {
 FORWARD(cuDeviceGetUuid, _v2) FORWARD(cuDevicePrimaryCtxRetain, ) FORWARD(cuDevicePrimaryCtxRelease, _v2)
-FORWARD(cuMemAlloc, _v2) FORWARD(cuMemFree, _v2) FORWARD(cuMemFreeHost, ) FORWARD(cuMemRelease, )
-FORWARD(cuMemAddressFree, ) FORWARD(cuMemUnmap, ) FORWARD(cuMemSetAccess, ) FORWARD(cuStreamDestroy, _v2)
-FORWARD(cuDevResourceGenerateDesc, ) FORWARD(cuGreenCtxCreate, ) FORWARD(cuGreenCtxDestroy, ) FORWARD(cuCtxFromGreenCtx, )
-FORWARD(cuLibraryLoadData, ) FORWARD(cuLibraryUnload, )
+FORWARD(cuMemFree, _v2) FORWARD(cuMemFreeHost, ) FORWARD(cuMemRelease, )
+FORWARD(cuMemAddressFree, ) FORWARD(cuMemUnmap, ) FORWARD(cuMemSetAccess, )
+FORWARD(cuLibraryUnload, )
 
 // Like the driver, it looks for MPS once.
 int cuInit() {
@@ -83,14 +82,6 @@ int cuDeviceGetAttribute(int* value, int key, int device) {
 
 int cuLibraryGetKernel(const Kernel** found, void* library, const char* name) {
     return kernels.count(name) ? *found = &kernels.at(name), 0 : behind("cuLibraryGetKernel", found, library, name);
-}
-
-struct LaunchConfig {
-    unsigned grid[3], block[3], shared_bytes;
-    void* stream;
-};
-int cuLaunchKernelEx(const LaunchConfig* config, const Kernel* function, void** arguments) {
-    return behind("cuLaunchKernel", function, config->grid[0], 1, 1, config->block[0], 1, 1, 0, config->stream, arguments);
 }
 
 int cuStreamWriteValue32(void* stream, void* word, unsigned value) { return behind("cuStreamWriteValue32_v2", stream, word, value); }

@@ -19,7 +19,7 @@ from cotenant.scheduler.workload import MAX_COUNT, MAX_OWN_KINDS
 from cotenant.sizer.demand import Demand, Kind
 from cotenant.sizer.policy import MAX_LOOKAHEAD_SLOTS
 
-PROTOCOL = 1
+PROTOCOL = 2
 NUM_ENTRIES = 8192
 
 ENTRY_DTYPE = np.dtype(
@@ -32,13 +32,14 @@ ENTRY_DTYPE = np.dtype(
     ],
     align=True,
 )
-_WORDS = ["order", "lease_ns", "drain_ns", "forced_idle_ns", "floor", "elasticity", "hold_cost", "unused"]
-_WORDS += ["announced", "written", "is_drained"]
+_HOSTS = dict.fromkeys(["order", "lease_ns", "drain_ns", "forced_idle_ns"], "<i8")
+_L1S = dict.fromkeys(["announced", "written", "is_drained", "comparisons"], "<i8")
+_L1S |= dict.fromkeys(["elasticity", "hold_cost"], "<f8")
 SHARED_DTYPE = np.dtype(
     {
-        "names": [*_WORDS, "entries"],
-        "formats": ["<i8"] * len(_WORDS) + [(ENTRY_DTYPE, NUM_ENTRIES)],
-        "offsets": [*range(0, 8 * len(_WORDS), 8), 128],
+        "names": [*_HOSTS, *_L1S, "entries"],
+        "formats": [*_HOSTS.values(), *_L1S.values(), (ENTRY_DTYPE, NUM_ENTRIES)],
+        "offsets": [*range(0, 8 * len(_HOSTS), 8), *range(64, 64 + 8 * len(_L1S), 8), 128],
     }
 )
 

@@ -1,5 +1,6 @@
-"""Holds on a TDD pattern, for an unmodified gNB. This module runs as a process that publishes them."""
+"""Spans and holds on a TDD pattern, for an unmodified gNB. This module runs as a process that publishes them."""
 
+import ctypes
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from cotenant.gpu.compiler import compile_cubin
 from cotenant.gpu.device import WAIT_TIMEOUT_S, Gpu, Stream
 from cotenant.gpu.driver import CudaError
 from cotenant.scheduler.slot_io import SOURCE, STAMP_BYTES, SlotIo
-from cotenant.scheduler.timetable import Timetable, TimetableFiles
+from cotenant.scheduler.timetable import TIMETABLE_DTYPE, Timetable, TimetableFiles
 from cotenant.scheduler.workload import SLOT_DTYPE
 
 PERIOD_NS = 20_000_000
@@ -49,13 +50,6 @@ class Pattern:
     @property
     def held_share(self) -> float:
         return sum(length for _, length in self.holds) / PERIOD_NS
-
-    @property
-    def window_us(self) -> float:
-        """The least time between two holds, or 0 with none."""
-        starts = [start for start, _ in self.holds]
-        nexts = starts[1:] + [start + PERIOD_NS for start in starts[:1]]
-        return min((after - sum(hold) for hold, after in zip(self.holds, nexts, strict=True)), default=0) / 1000
 
     def between(self, after_ns: int, until_ns: int) -> Iterator[tuple[int, int]]:
         """Yield the holds that start after one time, and no later than the other."""
@@ -93,24 +87,33 @@ class _Clock:
 
 
 class _Publisher:
-    """Keeps the pattern's next holds in the table. No kernel releases them, so each lasts for its lease."""
+    """Keeps the pattern's next spans and holds in the timetable. Each lasts for its whole lease."""
 
-    def __init__(self, table: _native.HoldTable, pattern: Pattern, clock: _Clock) -> None:
-        self._table, self._pattern, self._clock = table, pattern, clock
+    def __init__(self, timetable: Timetable, stream: Stream, tier: int, pattern: Pattern, clock: _Clock) -> None:
+        self._holds, self._pattern, self._clock = _native.HoldTable(int(stream.handle), timetable.holds), pattern, clock
+        memory = (ctypes.c_char * TIMETABLE_DTYPE.itemsize).from_address(timetable.spans)
+        self._table, self._tier = np.frombuffer(memoryview(memory), TIMETABLE_DTYPE)[0], tier
+        self._table["worst"], self._table["reserved"] = tier, 0 if pattern.holds else tier
         self.published = self._last_start_ns = 0
 
     def publish(self) -> None:
-        now_ns = time.time_ns()
+        now_ns, to_monotonic_ns = time.time_ns(), time.monotonic_ns() - time.time_ns()
         was_set_back = self._last_start_ns > now_ns + _AHEAD_NS
-        num_open = self._table.expire(self._last_start_ns + PERIOD_NS if was_set_back else now_ns)
+        num_open = self._holds.expire(self._last_start_ns + PERIOD_NS if was_set_back else now_ns)
         coming = self._pattern.between(self._last_start_ns if num_open else now_ns, now_ns + _AHEAD_NS)
         try:
             for start_ns, length_ns in islice(coming, max(0, _native.HOLD_RING - 1 - num_open)):
-                self._table.append(start_ns, self._clock.map.to_gpu(start_ns), length_ns, length_ns)
+                hold = self._holds.append(start_ns, self._clock.map.to_gpu(start_ns), length_ns, length_ns, self._tier)
+                self._announce(start_ns + to_monotonic_ns, length_ns, hold)
                 self.published, self._last_start_ns = self.published + 1, start_ns
-            self._table.release_expired()
+            self._holds.release_expired()
         except RuntimeError as error:
             raise CudaError(str(error)) from None
+
+    def _announce(self, start_ns: int, length_ns: int, hold: int) -> None:
+        table, times = self._table, (start_ns, start_ns + length_ns, start_ns + length_ns)
+        table["spans"][self.published % len(table["spans"])] = (self._tier, *times, 0, hold, *times)
+        table["num_spans"], table["announced_until_ns"] = self.published + 1, start_ns + length_ns
 
 
 def _main(channel: Channel) -> None:
@@ -120,9 +123,10 @@ def _main(channel: Channel) -> None:
         if (tier := start["tier"]) not in streams:
             raise InputError(f"--reserve-sms must be one of {', '.join(map(str, streams))} on {gpu.info.name}")
         timetable = Timetable(gpu, TimetableFiles(**start["files"]), "radio")
-        table = _native.HoldTable(int(gpu.stream.handle), timetable.holds)
         clock = _Clock(gpu, streams[tier])
-        publisher = _Publisher(table, Pattern([(at, length) for at, length in start["holds"]]), clock)
+        publisher = _Publisher(
+            timetable, gpu.stream, tier, Pattern([(at, length) for at, length in start["holds"]]), clock
+        )
         channel.send("ready")
         while True:
             publisher.publish()

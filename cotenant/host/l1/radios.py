@@ -2,7 +2,6 @@
 
 import logging
 import math
-import mmap
 import os
 import select
 import time
@@ -10,12 +9,10 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import asdict, replace
-from functools import partial
 from typing import Any, cast
 
 import numpy as np
 
-from cotenant import _native
 from cotenant.base import address
 from cotenant.base.errors import CotenantError, UnavailableError
 from cotenant.gpu.device import Owner
@@ -25,11 +22,10 @@ from cotenant.host.l1.pattern import Pattern
 from cotenant.host.l1.session import TICK_S, Session, refuse
 from cotenant.host.supervisor import Radio, Supervisor
 from cotenant.report.summary import GnbSummary, L1Summary, Outcome
-from cotenant.scheduler.feedback_loop import FeedbackLoop
-from cotenant.scheduler.sizer_feedback import SizerFeedback
-from cotenant.scheduler.slots import DONE, IDLE, RECORD_DTYPE, Length, OnSlots
+from cotenant.scheduler.governor import Governor
+from cotenant.scheduler.slots import DONE, IDLE, RECORD_DTYPE, Length, OnSlots, last_discount, response_json
 from cotenant.sizer.model import Curve, LatencyModel
-from cotenant.sizer.policy import Plan, Policy, SharingConfig, usable_window_us
+from cotenant.sizer.policy import Plan, Policy, SharingConfig
 
 UNKNOWN = LatencyModel(*[Curve([], [], [])] * 4)
 """The model of a radio of which nothing has been measured."""
@@ -163,10 +159,10 @@ class ExternalL1(Radio):
     def sharing_config(self, policy: Policy, model: LatencyModel) -> SharingConfig:
         """Also put a calibrated L1 on a safe tier, where it stays while the co-tenant starts."""
         if not (plan := self._plan(policy, model)):
-            return SharingConfig([], 0, 0, False)
+            return SharingConfig(False, False)
         if self._session:
-            self._session.order(plan.sizer.lowest, plan.sizer.holds[-1])
-        return policy.sharing_config(plan.sizer, self._demand)
+            self._session.order(plan.sizer.worst_tier or self._host.gpu.num_sms, plan.sizer.holds[-1])
+        return policy.sharing_config()
 
     def run(
         self, policy: Policy, model: LatencyModel, length: Length, on_slots: OnSlots, is_over: Callable[[], bool]
@@ -191,24 +187,27 @@ class ExternalL1(Radio):
         order = session.size(plan.sizer) if plan else session.order(self._host.gpu.num_sms, False)
         session.go()
         session.unread = 0
-        is_governed = bool(plan and plan.is_governed)
-        with closing(mmap.mmap(self._host.files.host, 0, access=mmap.ACCESS_READ)) as timetable:
-            claims = np.frombuffer(timetable, np.uint8).ctypes.data + len(timetable) - mmap.PAGESIZE
-            read_work_ns = partial(_native.total_work, claims)
-            feedback = plan and SizerFeedback(plan.sizer, self._demand, session.steer, read_work_ns, time.monotonic())
-            feedback_loop = FeedbackLoop(self._sensor, is_governed, self.slot_us, session.set_forced_idle, feedback)
-            while not (session.is_gone or is_over()):
-                entries = self._read(session, order)
-                records = np.ascontiguousarray(entries["record"])
-                self._short_notice += int(np.count_nonzero(entries["is_short_notice"]))
-                on_slots(records, Counter())
-                feedback_loop.update(records)
+        governor = self._sensor and Governor(self._sensor, bool(plan and plan.is_governed), time.monotonic())
+        discount = 0.0
+        while not (session.is_gone or is_over()):
+            entries = self._read(session, order)
+            records = np.ascontiguousarray(entries["record"])
+            self._short_notice += int(np.count_nonzero(entries["is_short_notice"]))
+            on_slots(records, Counter())
+            discount = last_discount(records, discount)
+            if governor:
+                governor.update(time.monotonic())
+                session.set_forced_idle(governor.forced_idle * self.slot_us)
         self._unread += session.unread
-        return Outcome([], **feedback_loop.to_json())
+        response = response_json(*session.response(), discount) if plan else None
+        return Outcome([], governor.to_json() if governor else None, response=response)
 
 
 class TddPattern(Radio):
-    """Stands for an unmodified gNB: keeps ``tier`` SMs free for it, and holds the co-tenants on its TDD pattern."""
+    """Stands for an unmodified gNB: keeps ``tier`` SMs and the memory free for it during its ``pattern``.
+
+    With an empty pattern, the SMs are kept at all times.
+    """
 
     def __init__(self, slot_us: float, tier: int, pattern: Pattern) -> None:
         self.slot_us, self.tier, self._pattern = slot_us, tier, pattern
@@ -217,14 +216,12 @@ class TddPattern(Radio):
         self._host, self._owned = supervisor, owned
 
     def start(self) -> None:
-        """Start publishing the holds and the floor. Call it after any baseline, and before any co-tenant."""
+        """Start publishing the pattern. Call it after any baseline, and before any co-tenant."""
         self._publisher = self._owned.enter_context(self._host.child("the pattern", "cotenant.host.l1.pattern"))
         self._publisher.ask("start", tier=self.tier, files=asdict(self._host.files), holds=self._pattern.holds)
-        os.pwrite(self._host.files.host, np.int64(self.tier).tobytes(), 0)  # the floor
 
     def sharing_config(self, policy: Policy, model: LatencyModel) -> SharingConfig:
-        window_us = usable_window_us(self._pattern.window_us) if self._pattern.holds else 0
-        return SharingConfig([self.tier], self.tier, window_us, bool(self._pattern.holds))
+        return SharingConfig(True, bool(self._pattern.holds))
 
     def run(
         self, policy: Policy, model: LatencyModel, length: Length, on_slots: OnSlots, is_over: Callable[[], bool]

@@ -20,10 +20,9 @@ from cotenant.scheduler.radio import DRAIN_NS, lease_ns
 from cotenant.scheduler.slot_io import SOURCE as SLOT_IO_SOURCE
 from cotenant.scheduler.slots import DONE, OVERLOADS
 from cotenant.sizer.choice import Sizer
-from cotenant.sizer.response import Response
 
 STALL_S, FIRST_SLOT_S = 1.0, 30.0
-"""An L1 that announces nothing for this long loses its floor. The first slot gets longer, to capture graphs."""
+"""An L1 that announces nothing for this long loses its SMs. The first slot gets longer, to capture graphs."""
 
 TICK_S = 0.005
 
@@ -105,7 +104,6 @@ class Session:
 
     def size(self, sizer: Sizer) -> int:
         """Let the L1 size each slot, and return the ``order`` of their entries. An L1 takes only one sizer."""
-        self.steer(sizer.floor, sizer.response)
         self._send(b"S" + sizer.to_bytes())
         self._read, self._shared["order"] = int(self._shared["written"]), 0
         return 0
@@ -116,9 +114,10 @@ class Session:
             self._stalls_at_s = time.monotonic() + FIRST_SLOT_S
             self._send(b"G")
 
-    def steer(self, floor: int, response: Response) -> None:
-        self._shared["elasticity"], self._shared["hold_cost"] = (round(100 * each) for each in response)
-        self._shared["floor"] = floor
+    def response(self) -> tuple[float, float, int]:
+        """Return the co-tenants' elasticity and hold cost as the L1 last saw them, and the comparisons behind them."""
+        elasticity, hold_cost = np.nan_to_num([self._shared["elasticity"], self._shared["hold_cost"]]).clip(0, 2)
+        return elasticity, hold_cost, int(self._shared["comparisons"])
 
     def set_forced_idle(self, forced_idle_us: float) -> None:
         self._shared["forced_idle_ns"] = round(1000 * forced_idle_us)
@@ -158,7 +157,7 @@ class Session:
         os.pwrite(self._files.host, bytes(_native.TIMETABLE_BYTES), 0)
 
     def close(self) -> None:
-        """Disconnect. An L1 that is still running keeps its floor, as a co-tenant may be running too."""
+        """Disconnect. An L1 that is still running keeps its spans, as a co-tenant may be running too."""
         self._connection.close()
         if self.is_gone:
             self._clear_timetable()

@@ -14,7 +14,7 @@ struct cotenant_l1 {
         for (const cotenant_tier& tier : card.tiers) tiers += (tier.index ? "," : "") + std::to_string(tier.num_sms);
         link.send(R"({"tiers":[)" + tiers + "]}");
         for (Message message; (message = link.expect()).type != 'G';) slots.offer(message.content);
-        slots.take_floor();
+        slots.wait_for_room();
         listener = cotenant::start_thread([this] { listen(); });
     }
 

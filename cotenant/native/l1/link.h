@@ -11,7 +11,7 @@
 
 namespace cotenant::l1 {
 
-constexpr int kProtocol = 1;
+constexpr int kProtocol = 2;
 constexpr int64_t kEntries = 8192;
 
 // A finished or skipped slot, as the host reads it. `own_us` is its latency without its wait for the slot before.
@@ -26,10 +26,12 @@ struct Entry {
 inline Choice choice_of(int64_t order) { return {order & 0xFFFF, bool(order >> 16 & 1)}; }
 
 struct Shared {
-    // The host writes these. An order of 0 is none. The elasticity and the hold cost are in hundredths.
-    int64_t order, lease_ns, drain_ns, forced_idle_ns, floor, elasticity, hold_cost, unused;
+    // The host writes these. An order of 0 is none.
+    int64_t order, lease_ns, drain_ns, forced_idle_ns;
     // The L1 writes the rest.
-    int64_t announced, written, is_drained;
+    alignas(64) int64_t announced;
+    int64_t written, is_drained, comparisons;
+    double elasticity, hold_cost;
     alignas(64) Entry entries[kEntries];
 };
 

@@ -5,7 +5,6 @@ namespace {
 
 using std::to_string;
 
-constexpr int64_t kRoomTimeoutNs = 2'000'000'000;
 constexpr int64_t kSuspectNs = 100'000'000;  // after this long, the driver is asked whether a slot has failed
 constexpr int kClockSamples = 41;
 
@@ -13,9 +12,9 @@ constexpr int kClockSamples = 41;
 
 Slots::Slots(const cotenant_config& config, const Link& link, const Card& card)
     : card_(card),
-      table_(map_shared<Timetable>(link.timetable.get(), 0, cleanup_)),
       shared_(map_shared<Shared>(link.shared.get(), 0, cleanup_)),
-      scheduler_(table_, map_shared<const Claims>(link.timetable.get(), claims_offset(), cleanup_),
+      scheduler_(map_shared<Timetable>(link.timetable.get(), 0, cleanup_),
+                 map_shared<const Claims>(link.timetable.get(), claims_offset(), cleanup_),
                  {uintptr_t(card.hold_stream), card.holds}, card.tiers, card.in_flight, SlotScheduler::Polling::kAtWill),
       slot_ns_(config.slot_ns),
       notice_ns_(config.lookahead_slots * config.slot_ns) {
@@ -63,26 +62,21 @@ void Slots::offer(std::string_view sizer) {
     is_offered_.store(true, std::memory_order_release);
 }
 
-// Reads the host's settings from shared memory and returns the floor. Publishes it on every call, because the host
-// clears the timetable after a stall.
-int64_t Slots::follow_host() {
+// Follows the host's order, or its sizer. The host clears the timetable after a stall, so that is filled in again.
+void Slots::follow_host() {
+    const int64_t before = order_;
     Sizer*& sizer = scheduler_.sizer;
     if (const int64_t order = SharedMemory::load(shared_.order)) order_ = order, sizer = nullptr;
     else if (is_offered_.load(std::memory_order_acquire)) order_ = 0, sizer = offered_.get();
-    const std::array<int64_t, 3> steered{SharedMemory::load(shared_.floor), SharedMemory::load(shared_.elasticity),
-                                         SharedMemory::load(shared_.hold_cost)};
-    if (sizer && steered != steered_) {
-        steered_ = steered;
-        sizer->steer(steered[0], 0.01 * double(steered[1]), 0.01 * double(steered[2]));
-    }
-    const int64_t floor = sizer ? sizer->lowest() : choice_of(order_).tier;
-    SharedMemory::store(table_.floor, floor);
-    return floor;
+    if (order_ != before || !scheduler_.worst_tier()) scheduler_.publish_limits(choice_of(order_).tier);
+    const Response response = scheduler_.response();
+    shared_.elasticity = response.elasticity, shared_.hold_cost = response.hold_cost;
+    shared_.comparisons = scheduler_.comparisons();
 }
 
-void Slots::take_floor() {
-    const int64_t floor = follow_host();
-    poll_until([&] { return scheduler_.free_tier() >= floor || !scheduler_.free_tier(); }, kRoomTimeoutNs);
+void Slots::wait_for_room() {
+    follow_host();
+    scheduler_.wait_for_room();
 }
 
 int64_t Slots::announce(int64_t release_ns, const uint32_t* counts) {
@@ -108,8 +102,8 @@ int64_t Slots::announce(int64_t release_ns, const uint32_t* counts) {
     const bool has_work = std::any_of(counts, counts + max_counts_.size(), [](uint32_t count) { return count; });
     if (has_work && scheduler_.sizer) scheduler_.size(record, counts);
     else if (has_work) record.planned_tier = uint32_t(choice_of(order_).tier), record.hold = choice_of(order_).hold;
-    const HoldTiming timing{shared_.lease_ns, shared_.drain_ns, SharedMemory::load(shared_.forced_idle_ns)};
-    scheduler_.publish_hold(record, counts, release_ns, timing, [&] {
+    const SlotTiming timing{slot_ns_, shared_.lease_ns, shared_.drain_ns, SharedMemory::load(shared_.forced_idle_ns)};
+    slot.span = scheduler_.announce(record, has_work ? counts : nullptr, release_ns, timing, [&] {
         slot.entry.is_short_notice = record.hold && release_ns - now_ns() < notice_ns_ / 2;
         card_.ensure_context();
     });
@@ -135,8 +129,8 @@ const cotenant_tier& Slots::begin(int64_t number) {
     collect();
     Entry& entry = slot.entry;
     const uint32_t* counts = entry.order ? nullptr : entry.counts;
-    const SlotLaunch launch{number, std::min(slot.release_ns, begin_ns), counts, &entry.record};
-    const size_t index = number % kDepth, tier = scheduler_.take_tier(entry.record);
+    const SlotLaunch launch{number, std::min(slot.release_ns, begin_ns), counts, &entry.record, slot.span};
+    const size_t index = number % kDepth, tier = scheduler_.take_tier(entry.record, slot.span);
     scheduler_.begin(index, launch, tier, begin_ns, [&] { card_.begin(index, card_.tiers[tier]); });
     slot.stage = Stage::kBegun;
     return card_.tiers[tier];
@@ -151,6 +145,7 @@ void Slots::end(int64_t number) {
     Slot& slot = at(number, Stage::kBegun);
     const size_t index = number % kDepth;
     card_.end(index, tier_of(index));
+    scheduler_.signal_end(slot.span, tier_of(index).streams[0]);
     slot.stage = Stage::kEnded;
     slot.entry.record.launch_us = microseconds(now_ns() - scheduler_.in_flight(index).begin_ns);
 }

@@ -6,187 +6,57 @@
 #include <cstring>
 #include <set>
 
-#include "copies.h"
 #include "graphs.h"
 #include "modules.h"
+#include "stream_calls.h"
 
 namespace cotenant {
 namespace {
 
-thread_local int64_t stated_ns = 0;
-
-template <class T>
-T as(uintptr_t argument) {
-    return (T)argument;  // a 32-bit argument has rubbish in its upper half
-}
-
-CUstream named_stream(const Hook& hook, CUstream stream) {
-    return stream ? stream : hook.is_per_thread ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
-}
-
-// Returns whether a launch goes to the driver unchanged: it is being captured, or its stream is invalid.
-bool is_passed_through(CUstream stream) {
-    CUstreamCaptureStatus status;
-    return REAL(cuStreamIsCapturing)(stream, &status) || status != CU_STREAM_CAPTURE_STATUS_NONE;
-}
-
-// Handles a call that must come after the program's kernels so far.
-int after_kernels(const Hook& hook, Arguments& arguments) {
-    if (Session* session = Session::existing(); session && session->router.is_open())
-        Session::Access(*session)->router.join();
-    return hook.forward(arguments);
-}
-
-// Handles a call that must also come before the program's later kernels.
-int between_kernels(const Hook& hook, Arguments& arguments) {
-    const int status = after_kernels(hook, arguments);
-    if (Session* session = Session::existing()) session->router.program_used_a_stream();
-    return status;
-}
-
-Launch kernel_launch(Sites& sites, uintptr_t function, unsigned x, unsigned y, unsigned z) {
-    return {sites.kernel(as<CUfunction>(function)), uint64_t(x) * y * z, stated_ns};
-}
-
-int explained(int status) {
-    if (status == CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE || status == CUDA_ERROR_INVALID_CLUSTER_SIZE)
-        throw Error("a cooperative or cluster launch does not fit this program's part of the GPU", CUresult(status));
-    return status;
-}
-
-// Makes the program's own call on a partition stream. `redirect` puts that stream in the call's arguments, and
-// gets the number of blocks for an elastic kernel, or else 0.
-template <class Describe, class Redirect>
-int redirected(const Hook& hook, Arguments& arguments, CUstream named, Describe describe, Redirect redirect) {
-    const CUstream stream = named_stream(hook, named);
-    if (is_passed_through(stream)) return hook.forward(arguments);
-    const Session::Access session;
-    const Launch launch = describe(session->sites);
-    return explained(session->run(stream, launch, [&](CUstream routed) {
-        redirect(routed, launch.function->is(kElastic) ? session->router.num_sms() : 0);
-        return CUresult(hook.forward(arguments));
-    }));
-}
-
-int launch_kernel(const Hook& hook, Arguments& a) {
-    return redirected(
-        hook, a, as<CUstream>(a[8]), [&](Sites& sites) { return kernel_launch(sites, a[0], a[1], a[2], a[3]); },
-        [&](CUstream routed, unsigned blocks) { a[8] = uintptr_t(routed), a[1] = blocks ? blocks : a[1]; });
-}
-
-int launch_kernel_ex(const Hook& hook, Arguments& a) {
-    if (!a[0]) return hook.forward(a);
-    CUlaunchConfig config = *as<const CUlaunchConfig*>(a[0]);
-    return redirected(
-        hook, a, config.hStream,
-        [&](Sites& sites) { return kernel_launch(sites, a[1], config.gridDimX, config.gridDimY, config.gridDimZ); },
-        [&](CUstream routed, unsigned) { config.hStream = routed, a[0] = uintptr_t(&config); });
-}
-
-bool has(const std::string& text, const char* part) { return text.find(part) != text.npos; }
-
-// A call with no stream goes on the null stream, and is waited for.
-template <class Describe>
-int run_copy(const Hook& hook, uintptr_t last, Describe describe, const Session::Issue& issue, Arguments& arguments) {
-    const bool is_async = has(hook.name, "Async");
-    const CUstream stream = named_stream(hook, is_async ? as<CUstream>(last) : nullptr);
-    if (is_passed_through(stream)) return hook.forward(arguments);
-    {
-        const Session::Access session;
-        if (const CUresult status = session->run(stream, describe(session->sites), issue); status || is_async)
-            return status;
-        session->router.join();
-    }
-    return REAL(cuStreamSynchronize)(stream);
-}
-
-int set_memory(const Hook& hook, Arguments& a) {
-    const unsigned size = has(hook.name, "D8") ? 1 : has(hook.name, "D16") ? 2 : 4;
-    const bool is_2d = has(hook.name, "D2D");
-    const CUDA_MEMSET_NODE_PARAMS set = is_2d ? CUDA_MEMSET_NODE_PARAMS{a[0], a[1], unsigned(a[2]), size, a[3], a[4]}
-                                              : CUDA_MEMSET_NODE_PARAMS{a[0], 0, unsigned(a[1]), size, a[2], 1};
-    if (!set.width || !set.height) return hook.forward(a);
-    return run_copy(
-        hook, a[is_2d ? 5 : 3], [&](Sites& sites) { return memset_launch(sites, set); },
-        [&](CUstream routed) { return issue_memset(set, routed); }, a);
-}
-
-bool is_on_gpu(CUdeviceptr address) {
-    unsigned type = 0;
-    return !REAL(cuPointerGetAttribute)(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address) &&
-           type == CU_MEMORYTYPE_DEVICE;
-}
-
-// A copy from or to the host takes no SMs.
-int copy_memory(const Hook& hook, Arguments& a) {
-    if (!has(hook.name, "DtoD") && !(is_on_gpu(a[0]) && is_on_gpu(a[1]))) return between_kernels(hook, a);
-    return run_copy(
-        hook, a[3], [&](Sites& sites) { return memcpy_launch(sites, a[2]); },
-        [&](CUstream routed) { return REAL(cuMemcpyDtoDAsync)(a[0], a[1], a[2], routed); }, a);
-}
-
-int copy_rows(const Hook& hook, Arguments& arguments) {
-    const auto* copy = as<const CUDA_MEMCPY2D*>(arguments[0]);
-    if (!copy || copy->srcMemoryType == CU_MEMORYTYPE_HOST || copy->dstMemoryType == CU_MEMORYTYPE_HOST ||
-        !is_on_gpu(copy->srcDevice) || !is_on_gpu(copy->dstDevice))
-        return between_kernels(hook, arguments);
-    return redirected(
-        hook, arguments, as<CUstream>(arguments[1]),
-        [&](Sites& sites) { return memcpy_launch(sites, copy->WidthInBytes * copy->Height); },
-        [&](CUstream routed, unsigned) { arguments[1] = uintptr_t(routed); });
-}
-
-// Under the session's lock.
-std::map<uintptr_t, std::unique_ptr<Graph>>& graphs() {
-    static auto& all = *new std::map<uintptr_t, std::unique_ptr<Graph>>;
-    return all;
-}
-
-Graph& graph_of(uintptr_t executable) {
-    const auto found = graphs().find(executable);
-    if (found == graphs().end())
-        throw Error("this CUDA graph was not instantiated, or has been destroyed", CUDA_ERROR_INVALID_VALUE);
-    return *found->second;
+// Returns the graph for an executable graph's handle, after replacing it if `replacement` is given.
+std::shared_ptr<Graph> graph_of(uintptr_t executable, const std::shared_ptr<Graph>* replacement = nullptr) {
+    static std::mutex mutex;
+    static auto& all = *new std::unordered_map<uintptr_t, std::shared_ptr<Graph>>;
+    const std::lock_guard lock(mutex);
+    if (replacement && !*replacement) return all.erase(executable), nullptr;
+    if (replacement) return all[executable] = *replacement;
+    if (const auto found = all.find(executable); found != all.end()) return found->second;
+    throw Error("this CUDA graph was not instantiated, or has been destroyed", CUDA_ERROR_INVALID_VALUE);
 }
 
 // The program's own executable graph is never launched. It serves as the handle, and lets the driver check updates.
 int instantiate(const Hook& hook, Arguments& arguments) {
-    if (const int status = after_kernels(hook, arguments)) return status;
-    const Session::Access session;
-    graphs()[*as<uintptr_t*>(arguments[0])] = std::make_unique<Graph>(as<CUgraph>(arguments[1]));
-    return 0;
+    if (const int status = hook.forward(arguments)) return status;
+    const Scope scope(primary_context());
+    const auto graph = std::make_shared<Graph>(as<CUgraph>(arguments[1]));
+    return graph_of(*as<uintptr_t*>(arguments[0]), &graph), 0;
 }
 
 int launch_graph(const Hook& hook, Arguments& arguments) {
-    const CUstream stream = named_stream(hook, as<CUstream>(arguments[1]));
-    if (is_passed_through(stream)) return hook.forward(arguments);
-    const Session::Access session;
-    return explained(graph_of(arguments[0]).launch(*session, stream));
+    const CUstream stream = queued_stream(hook, arguments[1]);
+    return stream ? explained(graph_of(arguments[0])->launch(Session::get(), stream)) : hook.forward(arguments);
 }
 
 int destroy_graph(const Hook& hook, Arguments& arguments) {
-    if (Session* existing = Session::existing()) {
-        const Session::Access session(*existing);
-        graphs().erase(arguments[0]);
-    }
-    return hook.forward(arguments);
+    const std::shared_ptr<Graph> none;
+    return graph_of(arguments[0], &none), hook.forward(arguments);
 }
 
 int update_graph(const Hook& hook, Arguments& arguments) {
     if (const int status = hook.forward(arguments)) return status;
-    const Session::Access session;
-    graph_of(arguments[0]).update(as<CUgraph>(arguments[1]));
-    return 0;
+    const Scope scope(primary_context());
+    return graph_of(arguments[0])->update(as<CUgraph>(arguments[1])), 0;
 }
 
 // Each of these calls has a counterpart without "Exec" for a graph's own nodes.
 int set_node(const Hook& hook, Arguments& arguments) {
     if (const int status = hook.forward(arguments)) return status;
     const std::string counterpart = "cuGraph" + hook.name.substr(std::strlen("cuGraphExec")) +
-                             (has(hook.name, "Kernel") && hook.is_revised ? "_v2" : "");
-    const Session::Access session;
-    const CUgraphNode node = graph_of(arguments[0]).change(as<CUgraphNode>(arguments[1]));
-    return Hook::invoke(need(counterpart.c_str()), {uintptr_t(node), arguments[2]});
+                                    (hook.has("Kernel") && hook.is_revised ? "_v2" : "");
+    const Scope scope(primary_context());
+    return graph_of(arguments[0])->change(as<CUgraphNode>(arguments[1]), [&](CUgraphNode node) {
+        return Hook::invoke(need(counterpart.c_str()), {uintptr_t(node), arguments[2]});
+    });
 }
 
 int load_own_kernels(const Hook&, Arguments& a) { return load_replacement(as<CUmodule*>(a[0]), as<const char*>(a[1])), 0; }
@@ -198,9 +68,10 @@ int create_context(const Hook&, Arguments& arguments) {
 
 // A destroyed context's memory stays allocated until the process ends.
 int end_context(const Hook&, Arguments&) {
-    if (!Session::existing()) return 0;
+    Session* session = Session::existing();
+    if (!session) return 0;
     const Scope scope(primary_context());
-    Session::Access()->router.join();
+    session->finish(session->queue.barrier());
     return REAL(cuCtxSynchronize)();
 }
 
@@ -233,8 +104,10 @@ const Rule rules[] = {
     {"Launch LaunchGrid LaunchGridAsync LaunchCooperativeKernelMultiDevice GraphNodeSetEnabled "
      "GraphExecChildGraphNodeSetParams",
      reported<refuse>},
+    {"FuncSetAttribute KernelSetAttribute", reported<set_attribute>},
+    {"FuncGetAttribute KernelGetAttribute", reported<get_attribute>},
     {"Memset*", reported<set_memory>},
-    {"Memcpy MemcpyAsync MemcpyDtoD MemcpyDtoDAsync", reported<copy_memory>},
+    {"Memcpy MemcpyAsync MemcpyDtoD MemcpyDtoDAsync MemcpyHtoDAsync MemcpyDtoHAsync", reported<copy_memory>},
     {"Memcpy2DAsync", reported<copy_rows>},
     {"GraphInstantiate*", reported<instantiate>},
     {"GraphLaunch", reported<launch_graph>},
@@ -247,12 +120,29 @@ const Rule rules[] = {
     {"ModuleUnload LibraryUnload", reported<unload_gated>},
     {"CtxCreate", reported<create_context>},
     {"CtxDestroy DevicePrimaryCtxReset", reported<end_context>},
-    {"EventRecord* StreamQuery StreamSynchronize CtxSynchronize CtxRecordEvent GraphUpload MemFree MemFreeHost "
-     "MemHostUnregister MemUnmap ArrayDestroy IpcCloseMemHandle",
-     reported<after_kernels>},
-    {"*Async Memcpy* LaunchHostFunc StreamWait* StreamWriteValue* StreamBatchMemOp StreamAddCallback "
-     "StreamBeginCapture* StreamDestroy CtxWaitEvent GraphicsMapResources GraphicsUnmapResources",
-     reported<between_kernels>},
+    {"EventCreate", reported<create_event>},
+    {"EventDestroy", reported<end_event>},
+    {"EventRecord*", reported<record>},
+    {"EventQuery EventElapsedTime", reported<query_events>},
+    {"EventSynchronize", reported<synchronize_event>},
+    {"StreamWaitEvent", reported<wait_event>},
+    {"StreamQuery", reported<query_stream>},
+    {"StreamSynchronize", reported<synchronize_stream>},
+    {"StreamBeginCapture*", reported<begin_capture>},
+    {"StreamDestroy", reported<end_stream>},
+    {"LaunchHostFunc StreamAddCallback StreamWaitValue* StreamWriteValue*", reported<queue_call>},
+    {"MemAllocAsync MemAllocFromPoolAsync", reported<allocate>},
+    {"MemFreeAsync", reported<free_memory>},
+    {"StreamBatchMemOp", reported<in_stream_order<0>>},
+    {"Memcpy3DAsync", reported<in_stream_order<1>>},
+    {"SignalExternalSemaphoresAsync WaitExternalSemaphoresAsync", reported<in_stream_order<3>>},
+    {"CtxSynchronize MemFree MemFreeHost MemHostUnregister MemUnmap MemPoolDestroy ArrayDestroy MipmappedArrayDestroy "
+     "IpcCloseMemHandle",
+     reported<after_all_work>},
+    {"TexObjectDestroy SurfObjectDestroy", reported<after_all_launches>},
+    {"*Async CtxRecordEvent CtxWaitEvent GreenCtxRecordEvent GreenCtxWaitEvent GraphicsMapResources GraphicsUnmapResources",
+     reported<between_all_work>},
+    {"Memcpy*", reported<blocking_copy>},
 };
 
 bool matches(std::string_view name, std::string_view pattern) {
@@ -285,10 +175,11 @@ using namespace cotenant;
 
 extern "C" int64_t cotenant_expect(int64_t duration_ns) { return stated_ns = duration_ns; }
 
-// Returns the tier of the last launch.
-extern "C" int64_t cotenant_pin(int64_t tier) {
-    StreamRouter::pinned_tier = tier;
-    return Session::existing() ? Session::existing()->router.tier() : 0;
+// Returns the time that a kernel which cannot be cut should not exceed, or 0 if a claim would cost little.
+extern "C" int64_t cotenant_piece_ns() {
+    constexpr int64_t kPieceNs = 120'000, kLightTier = 2 * kTierStep;
+    const Session* session = Session::existing();
+    return session && SharedMemory::load(session->timetable().worst) > kLightTier ? kPieceNs : 0;
 }
 
 extern "C" int cotenant_load(CUmodule* module, const char* request) {

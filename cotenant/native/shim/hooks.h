@@ -20,6 +20,7 @@ struct Hook {
     bool is_per_thread = false;  // its null stream is the thread's, not the legacy one
     bool is_revised = false;     // it takes the structures of CUDA 12 and later
 
+    bool has(const char* part) const { return name.find(part) != name.npos; }
     int forward(const Arguments& arguments) const { return invoke(real, arguments); }
     static int invoke(void* function, const Arguments& arguments) {
         return std::apply([&](auto... each) { return reinterpret_cast<int (*)(decltype(each)...)>(function)(each...); },
@@ -30,7 +31,7 @@ struct Hook {
 // Returns the handler of a call, or null for one that goes straight to the driver (calls.cpp).
 Hook::Handler find_handler(const std::string& name);
 
-// Waits for the work in flight before the process ends (calls.cpp).
+// Waits for the work in flight before the process ends (session.cpp).
 void before_exit();
 
 // Sends a signal, once the processes that it could kill have no work in flight (link.cpp).

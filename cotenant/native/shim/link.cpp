@@ -10,7 +10,7 @@
 #include <cerrno>
 #include <cstring>
 #include <optional>
-#include <sstream>
+#include <algorithm>
 
 #include "cotenant/native/driver.h"
 #include "hooks.h"
@@ -29,15 +29,8 @@ const char* variable(const char* name) {
 }  // namespace
 
 const SharingConfig& SharingConfig::get() {
-    static const SharingConfig& config = *[] {
-        SharingConfig read{};
-        std::istringstream words(variable("COTENANT_PLAN"));
-        words >> read.is_gated >> read.window_ns >> read.slice_ns >> read.no_hold_tier;
-        for (int64_t tier; words >> tier;) read.tiers.push_back(tier);
-        read.sm_step = std::atoi(variable("COTENANT_SM_STEP"));
-        if (read.tiers.empty()) throw Error("COTENANT_PLAN names no tier");
-        return new SharingConfig(read);
-    }();
+    static const SharingConfig config{std::atoi(variable("COTENANT_PLAN")) != 0, !std::strcmp(variable("COTENANT_GATE"), "flag"),
+                                      std::max(1, std::atoi(variable("COTENANT_SM_STEP")))};
     return config;
 }
 

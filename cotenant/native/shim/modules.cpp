@@ -9,11 +9,12 @@
 #include <sstream>
 
 #include "images.h"
+#include "kernels.h"
 
 namespace cotenant {
 namespace {
 
-constexpr int64_t kCountsDrainNs = 2'000'000'000;
+constexpr const char* kRangedPrefix = "cotenant_range_";  // as in hbm_guard/ranges.py
 
 struct Counters {
     std::string name;
@@ -28,11 +29,12 @@ struct GatedModule {
     std::vector<Counters> counters;
     void* handle = nullptr;  // the program's: the module, or else its library
     CUmodule module = nullptr;
-    std::vector<CUfunction> functions;
 };
 using GatedModules = std::list<GatedModule>;
 
-// Under the session's lock.
+std::recursive_mutex& modules_mutex = *new std::recursive_mutex;
+
+// Under that lock.
 GatedModules& gated_modules() {
     static auto& loaded = *new GatedModules;
     return loaded;
@@ -69,6 +71,7 @@ void adopt(Session& session, GatedModules one, void* handle, bool is_library) {
         CHECKED(cuModuleGetGlobal, &each.address, &size_bytes, gated.module, each.name.c_str());
         each.sent.resize(size_bytes / sizeof(uint64_t));
     }
+    const std::lock_guard lock(modules_mutex);
     gated_modules().splice(gated_modules().begin(), one);
 }
 
@@ -108,7 +111,8 @@ int load_gated(const Hook& hook, Arguments& a) {
     const std::vector<std::string> images = is_file ? images_in(code) : images_at(code);
     GatedModules one = images.empty() ? GatedModules{} : ask('G', describe(is_file ? nullptr : origin_of(code), images));
     if (one.empty()) return hook.forward(a);
-    const Session::Access session;
+    Session& session = Session::get();
+    const Scope scope(primary_context());
     Arguments swapped = a;
     swapped[1] = uintptr_t(one.front().cubin.data());
     void* const load = is_ex ? hook.real : need(is_library ? "cuLibraryLoadData" : "cuModuleLoadData");
@@ -116,52 +120,56 @@ int load_gated(const Hook& hook, Arguments& a) {
         std::fprintf(stderr, "cotenant: a gated module did not load (CUDA error %d), so it runs as it is\n", status);
         return hook.forward(a);
     }
-    adopt(*session, std::move(one), *reinterpret_cast<void**>(a[0]), is_library);
+    adopt(session, std::move(one), *reinterpret_cast<void**>(a[0]), is_library);
     return 0;
 }
 
 void load_replacement(CUmodule* module, const char* request) {
     GatedModules one = ask('L', request);
     if (one.empty()) throw Error(std::string(request) + " could not be built");
-    const Session::Access session;
+    Session& session = Session::get();
+    const Scope scope(primary_context());
     CHECKED(cuModuleLoadData, module, one.front().cubin.data());
-    adopt(*session, std::move(one), *module, false);
+    adopt(session, std::move(one), *module, false);
 }
 
 int unload_gated(const Hook& hook, Arguments& arguments) {
     GatedModules gone;
-    if (Session* existing = Session::existing()) {
-        const Session::Access session(*existing);
-        session->router.join();
+    if (Session* session = Session::existing()) {
+        const Scope scope(primary_context());
+        session->finish(session->queue.barrier());
+        const std::lock_guard lock(modules_mutex);
         if (const auto gated = find(reinterpret_cast<void*>(arguments[0])); gated != gated_modules().end()) {
-            if (!gated->counters.empty()) session->router.drain(kCountsDrainNs), send_counts();
-            for (const CUfunction function : gated->functions) session->sites.forget(function);
+            if (!gated->counters.empty()) send_counts();
             gone.splice(gone.begin(), gated_modules(), gated);
         }
-        session->sites.forget_unadopted();
     }
+    forget_kernels();
     return hook.forward(arguments);
 }
 
 // The module is found from the handle, since a program has many ways to get one, and a graph's node has its own.
-unsigned traits_of(CUfunction handle, const char* name) {
+Gating gating_of(CUfunction handle, const char* name) {
+    const std::lock_guard lock(modules_mutex);
     const auto has_name = [&](const GatedModule& each) { return each.names.count(name); };
-    if (!name || std::none_of(gated_modules().begin(), gated_modules().end(), has_name)) return 0;
+    if (!name || std::none_of(gated_modules().begin(), gated_modules().end(), has_name)) return {};
     CUmodule module = nullptr;
     CUlibrary library = nullptr;
     if (REAL(cuFuncGetModule)(&module, handle)) REAL(cuKernelGetLibrary)(&library, CUkernel(handle));
     const auto gated = library ? find(library) : find(module);
-    if (gated == gated_modules().end() || !has_name(*gated)) return 0;
-    gated->functions.push_back(handle);
-    return gated->traits;
+    if (gated == gated_modules().end() || !has_name(*gated)) return {};
+    CUfunction ranged;
+    return {gated->traits, REAL(cuModuleGetFunction)(&ranged, gated->module, (kRangedPrefix + std::string(name)).c_str()) ? nullptr : ranged};
 }
 
 void set_gates(Session& session, bool are_open) {
+    const std::lock_guard lock(modules_mutex);
     for (const GatedModule& gated : gated_modules())
         if (gated.traits & kGated) session.connect(gated.module, are_open);
 }
 
 void send_counts() {
+    const std::lock_guard lock(modules_mutex);
     for (GatedModule& gated : gated_modules()) {
         for (Counters& each : gated.counters) {
             static const CUstream stream = new_stream();

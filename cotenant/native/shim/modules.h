@@ -15,10 +15,16 @@ void load_replacement(CUmodule* module, const char* request);
 // Unloads a module or a library by the program's call.
 int unload_gated(const Hook& hook, Arguments& arguments);
 
-// The caller of these three holds the session's lock, and a Scope of the primary context.
+// What the host made of a kernel: its `Trait`s, and its copy for ranges or null.
+struct Gating {
+    unsigned traits = 0;
+    CUfunction ranged = nullptr;
+};
 
-// Returns the `Trait`s of a kernel, by either kind of handle.
-unsigned traits_of(CUfunction handle, const char* name);
+// These three need a Scope of the primary context.
+
+// It takes either kind of handle.
+Gating gating_of(CUfunction handle, const char* name);
 
 // Opens the gates of the kernels that have yet to start, or lets them follow the holds again.
 void set_gates(Session& session, bool are_open);

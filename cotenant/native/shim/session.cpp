@@ -1,6 +1,7 @@
 #include "session.h"
 
-#include <utility>
+#include <fcntl.h>
+#include <pthread.h>
 
 #include "hooks.h"
 #include "modules.h"
@@ -8,34 +9,40 @@
 namespace cotenant {
 namespace {
 
-constexpr uint64_t kTimeEvery = 16;
-constexpr int kWatchEveryMs = 2;
-constexpr int64_t kReportEveryNs = 250'000'000, kFinalDrainNs = 20'000'000'000;
+constexpr int64_t kListenEveryNs = 2'000'000, kReportEveryNs = 250'000'000;
+constexpr int64_t kLastWorkNs = 5'000'000'000;  // for which a process that ends waits for its queue
+constexpr int64_t kFinalDrainNs = 20'000'000'000;
 // Open gates cost the radio its holds, so they are only for work that is slow to end.
 constexpr int64_t kGatedDrainNs = 1'000'000'000;
-constexpr int64_t kIdleClaimNs = 2'000'000'000;  // a claim that lasts much longer with no launch is taken for a stall
-constexpr std::chrono::seconds kLockTimeout{5};
 
 std::atomic<Session*> the_session{nullptr};
 
-CUdevice device() {
-    CUdevice first;
-    CHECKED(cuDeviceGet, &first, 0);
-    return first;
+// Takes a free claim index by locking that byte of the file. The lock ends with the process.
+int lock_claim(int file) {
+    for (int index = 1; index < kMaxClaims; ++index) {
+        flock lock{};
+        lock.l_type = F_WRLCK, lock.l_start = index, lock.l_len = 1;
+        if (!fcntl(file, F_SETLK, &lock)) return index;
+    }
+    throw Error("this host has " + std::to_string(kMaxClaims - 1) + " processes on the GPU already",
+                CUDA_ERROR_NOT_PERMITTED);
 }
 
-int num_sms() {
-    int count;
-    CHECKED(cuDeviceGetAttribute, &count, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device());
-    return count;
+Timeline::Setup setup(const Message& welcome, const Timetable& table, CUdeviceptr holds) {
+    const int file = welcome.files.at(0);
+    const SharingConfig& config = SharingConfig::get();
+    return {table, map_shared<Claims>(file, claims_offset(), Cleanup::never()), lock_claim(file), holds, welcome.body.data(),
+            config.sm_step, config.is_gated, config.has_flags};
 }
 
 }  // namespace
 
 CUcontext primary_context() {
     static const CUcontext context = [] {
+        CUdevice first;
         CUcontext retained;
-        CHECKED(cuDevicePrimaryCtxRetain, &retained, device());
+        CHECKED(cuDeviceGet, &first, 0);
+        CHECKED(cuDevicePrimaryCtxRetain, &retained, first);
         return retained;
     }();
     return context;
@@ -43,12 +50,14 @@ CUcontext primary_context() {
 
 Session::Session()
     : welcome_(link_.ask('J')),
+      table_(map_shared<const Timetable>(welcome_.files.at(0), 0, Cleanup::never())),
       holds_(map_holds(welcome_.files.at(1), CU_MEM_ACCESS_FLAGS_PROT_READ, Cleanup::never())),
-      router(device(), welcome_.files.at(0)),
-      sites(welcome_.body, holds_, num_sms()) {
-    copy_stream_ = new_stream();
-    start_thread([this] { watch(); }).detach();
-    std::atexit(before_exit);  // after the driver's own handler, and so run before it
+      copy_stream_(new_stream()),
+      timeline_(setup(welcome_, table_, holds_), Cleanup::never()),
+      dispatcher_(queue, timeline_) {
+    start_thread([this] { serve(); }).detach();
+    std::atexit(cotenant::before_exit);  // after the driver's own handler, and so run before it
+    pthread_atfork(nullptr, nullptr, [] { the_session = nullptr; });
 }
 
 Session& Session::get() {
@@ -56,102 +65,99 @@ Session& Session::get() {
         const Scope scope(primary_context());
         return the_session = new Session;
     }();
+    if (!the_session) throw Error("a forked process cannot use its parent's GPU", CUDA_ERROR_NOT_INITIALIZED);
     return session;
 }
 
-Session* Session::existing() {
-    Session* session = the_session;
-    return session && !session->is_finished_ ? session : nullptr;
+Session* Session::existing() { return the_session; }
+
+CUresult Session::take_error() {
+    if (const CUresult failure = dispatcher_.failure) return failure;
+    return dispatcher_.unreported ? dispatcher_.unreported.exchange(CUDA_SUCCESS) : CUDA_SUCCESS;
+}
+
+CUresult Session::submit(CUstream stream, const std::shared_ptr<Operation>& operation, bool is_watched) {
+    if (const CUresult failure = dispatcher_.failure) return failure;
+    // The caller may be the one that an earlier operation waits for.
+    operation->is_watched = is_watched = is_watched && !queue.may_wait_for_host();
+    const bool is_launch = operation->kind == Operation::kLaunches;
+    queue.append(stream, operation);
+    // Nothing drains an exit handler's kernels.
+    if (is_launch && exit_ != Exit::kNot) finish(queue.barrier(stream, false));
+    return is_watched ? queue.wait(*operation), operation->status : CUDA_SUCCESS;
+}
+
+CUresult Session::finish(const std::shared_ptr<Operation>& barrier) {
+    queue.wait(*barrier);
+    const CUresult status = barrier->point ? REAL(cuEventSynchronize)(barrier->point->event) : CUDA_SUCCESS;
+    return status ? status : dispatcher_.failure.load();
 }
 
 void before_exit() {
-    if (Session* session = Session::existing()) session->finish();
+    if (Session* session = Session::existing()) session->before_exit();
 }
 
-void Session::finish() {
-    if (pid_ != getpid() || is_finished_.exchange(true)) return;
-    const std::unique_lock lock(mutex_, kLockTimeout);
-    try {
-        const Scope scope(context_);
-        if (lock) router.drain(kFinalDrainNs), send_report();
-    } catch (const Error&) {  // the driver has ended first
-    }
-}
-
-void Session::wait_out_pause() {
-    while (router.is_paused()) {
-        router.drain(0);
-        mutex_.unlock();
-        usleep(1000 * kWatchEveryMs);
-        mutex_.lock();
-    }
-}
-
-CUresult Session::run(CUstream stream, const Launch& launch, uint64_t place, bool must_time, const Issue& issue) {
-    wait_out_pause();
-    const int64_t old_tier = router.tier();
-    Site* site = &sites.find(launch, place, old_tier);
-    const int64_t expected_ns = sites.duration_ns(*site);
-    if (router.claim(expected_ns, sites.may_overlap_hold(*site)) != old_tier) site = &sites.find(launch, place, router.tier());
-    const CUstream routed = router.enter(stream);
-    const bool is_gate = sites.needs_gate(*site, since_gate_ns_);
-    const bool is_timed =
-        must_time || site->launches < 3 || site->launches % kTimeEvery == 0 || sites.is_watched(*site);
-    if (is_gate || is_timed) sites.mark(routed, nullptr, site, is_gate);
-    const CUresult status = issue(routed);
-    if (!status && is_timed) sites.mark(routed, site, nullptr, false);
-    if (!status) sites.count(*site);
-    router.leave(expected_ns, sites.work_ns());
-    return status;
-}
-
-CUresult Session::run(CUstream stream, const Launch& launch, const Issue& issue) {
-    // A library runs one kernel on one grid for many shapes, which mostly differ in what comes before them.
-    const Function* previous = std::exchange(previous_, launch.function);
-    return run(stream, launch, launch.stated_ns ? 0 : uint64_t(previous), false, issue);
+void Session::before_exit() {
+    if (exit_ != Exit::kNot) return;
+    exit_ = queue.wait(*queue.barrier(), kLastWorkNs) ? Exit::kAsked : Exit::kAbandoned;
+    poll_until([&] { return exit_ == Exit::kDrained; }, kFinalDrainNs);
 }
 
 void Session::connect(CUmodule module, bool is_open) {
-    const CUdeviceptr table = is_open ? 0 : holds_;
-    CUdeviceptr variable;
-    CHECKED(cuModuleGetGlobal, &variable, nullptr, module, "cotenant_holds");
-    CHECKED(cuMemcpyHtoDAsync, variable, &table, sizeof table, copy_stream_);
+    const CUdeviceptr addresses[] = {is_open ? 0 : holds_, timeline_.tier_word()};
+    const char* names[] = {"cotenant_holds", "cotenant_tier"};
+    for (size_t index = 0; index < 2; ++index) {
+        CUdeviceptr variable;
+        CHECKED(cuModuleGetGlobal, &variable, nullptr, module, names[index]);
+        CHECKED(cuMemcpyHtoDAsync, variable, &addresses[index], sizeof(CUdeviceptr), copy_stream_);
+    }
     CHECKED(cuStreamSynchronize, copy_stream_);
 }
 
 void Session::send_report() {
     send_counts();
-    link_.send('R', std::to_string(router.tier()) + ' ' + std::to_string(router.tier_changes()) + '\n' + sites.report());
+    link_.send('R', std::to_string(timeline_.tier()) + ' ' + std::to_string(timeline_.tier_changes()) + '\n' + timeline_.report());
 }
 
-// Drains the process, and blocks its launches until the host's next message. A signal that ends an MPS client with
-// kernels in flight can end the radio too.
+bool Session::drain(int64_t timeout_ns) try {
+    return timeline_.drain(timeout_ns);
+} catch (const Error& error) {  // a lost context has no work left
+    return dispatcher_.fail(error.status), true;
+}
+
+// Drains the GPU, and issues nothing until the host's next message. A signal that ends an MPS client with kernels in
+// flight can end the radio too.
 void Session::freeze() {
-    const std::unique_lock lock(mutex_, kLockTimeout);
-    const Scope scope(context_);
-    const bool is_slow = lock && !router.drain(kGatedDrainNs);
+    const bool is_slow = !drain(kGatedDrainNs);
     if (is_slow) set_gates(*this, true);
-    const bool is_drained = lock && router.drain(kFinalDrainNs);
+    const bool is_drained = drain(kFinalDrainNs);
     if (is_slow) set_gates(*this, false);
-    if (lock) send_report();
+    send_report();
     link_.send('F', is_drained ? "drained" : "");
     link_.receive();
 }
 
-void Session::watch() try {
+// The dispatcher's thread, which also answers the host.
+void Session::serve() {
+    pthread_setname_np(pthread_self(), "cotenant");
+    REAL(cuCtxSetCurrent)(primary_context());
+    const Scope scope(primary_context());
     bool is_linked = true;
-    for (int64_t reported_ns = 0; !is_finished_;) {
-        if (!is_linked) usleep(1000 * kWatchEveryMs);
-        if (is_linked && link_.is_readable(kWatchEveryMs) && (is_linked = link_.receive().type == 'F')) freeze();
-        const bool is_due = now_ns() - reported_ns > kReportEveryNs, must_yield = router.is_in_the_way();
-        if (!is_due && !must_yield) continue;
-        const std::unique_lock lock(mutex_, std::chrono::milliseconds(is_due ? 20 : 0));
-        if (!lock || is_finished_) continue;
-        const Scope scope(context_);
-        if (must_yield || router.has_idled(kIdleClaimNs)) router.drain(0);
-        if (is_due) send_report(), reported_ns = now_ns();
-    }
-} catch (const Error&) {  // the context is lost, which the program's next call tells it
+    for (int64_t listened_ns = 0, reported_ns = 0;;) try {
+            dispatcher_.turn();
+            if (const Exit exit = exit_; exit == Exit::kAsked || exit == Exit::kAbandoned) {
+                if (exit == Exit::kAbandoned) dispatcher_.fail(CUDA_ERROR_DEINITIALIZED);
+                const Cleanup last{{[&] { exit_ = Exit::kDrained; }}};
+                drain(kFinalDrainNs), send_report();
+            }
+            const int64_t now = now_ns();
+            if (now - listened_ns < kListenEveryNs) continue;
+            listened_ns = now;
+            if (is_linked && link_.is_readable(0) && (is_linked = link_.receive().type == 'F')) freeze();
+            if (now - reported_ns > kReportEveryNs && exit_ == Exit::kNot) reported_ns = now, send_report();
+        } catch (const Error& error) {
+            dispatcher_.fail(error.status);
+        }
 }
 
 }  // namespace cotenant

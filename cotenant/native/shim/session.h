@@ -2,12 +2,9 @@
 #pragma once
 #include <unistd.h>
 
-#include <functional>
-#include <mutex>
-
+#include "dispatcher.h"
 #include "link.h"
-#include "sites.h"
-#include "stream_router.h"
+#include "sharing_config.h"
 
 namespace cotenant {
 
@@ -16,56 +13,41 @@ CUcontext primary_context();
 
 class Session {
 public:
-    using Issue = std::function<CUresult(CUstream)>;
-
-    // Holds the lock and a Scope, which `router`, `sites` and the methods below need.
-    class Access {
-    public:
-        explicit Access(Session& session = get())
-            : lock_(session.mutex_), scope_(session.context_), session_(session) {}
-        Session* operator->() const { return &session_; }
-        Session& operator*() const { return session_; }
-
-    private:
-        std::lock_guard<std::timed_mutex> lock_;
-        Scope scope_;
-        Session& session_;
-    };
-
     static Session& get();
-    static Session* existing();  // null before the first launch, and once the process is exiting
+    static Session* existing();  // null before the first launch, and in a forked child
 
-    // Confines, gates and times one launch on the program's `stream`.
-    CUresult run(CUstream stream, const Launch& launch, uint64_t place, bool must_time, const Issue& issue);
-    // Does the same, and identifies the place by the function that was launched before it.
-    CUresult run(CUstream stream, const Launch& launch, const Issue& issue);
-    // Returns once the radio is not overloaded. It releases the lock while it waits.
-    void wait_out_pause();
-    // Points a module's gates at the hold table, or at none.
+    // Appends an operation, and returns what its call should. With `is_watched`, that is the driver's own answer.
+    CUresult submit(CUstream stream, const std::shared_ptr<Operation>& operation, bool is_watched = false);
+    // Waits for a barrier, and until the GPU has passed it too.
+    CUresult finish(const std::shared_ptr<Operation>& barrier);
+    // Returns the error of a queued operation, if there is one that the program has not been given.
+    CUresult take_error();
+
+    // Points a module's gates at the hold table, or at none. It needs a Scope of the primary context.
     void connect(CUmodule module, bool is_open = false);
+    int64_t num_sms() const { return timeline_.num_sms(); }
+    const Timetable& timetable() const { return table_; }
 
-    void finish();  // needs no Access
+    void before_exit();
+
+    Queue queue;
 
 private:
     Session();
-    void watch();
+    void serve();
     void freeze();
+    bool drain(int64_t timeout_ns);
     void send_report();
 
-    const pid_t pid_ = getpid();
-    std::timed_mutex mutex_;
     Link link_;
-    Message welcome_;
-    CUcontext context_ = primary_context();
-    CUdeviceptr holds_;
-    CUstream copy_stream_;
-    int64_t since_gate_ns_ = 0;
-    const Function* previous_ = nullptr;
-    std::atomic<bool> is_finished_{false};
-
-public:
-    StreamRouter router;
-    Sites sites;
+    const Message welcome_;
+    const Timetable& table_;
+    const CUdeviceptr holds_;
+    const CUstream copy_stream_;
+    Timeline timeline_;
+    Dispatcher dispatcher_;
+    enum class Exit { kNot, kAsked, kAbandoned, kDrained };
+    std::atomic<Exit> exit_{Exit::kNot};
 };
 
 }  // namespace cotenant

@@ -11,6 +11,10 @@ SYMBOL(cuGraphExecDestroy) SYMBOL(cuGraphExecUpdate) SYMBOL(cuGraphExecUpdate_v2
 SYMBOL(cuGraphExecKernelNodeSetParams) SYMBOL(cuGraphExecKernelNodeSetParams_v2) SYMBOL(cuGraphExecMemcpyNodeSetParams)
 SYMBOL(cuGraphExecMemsetNodeSetParams) SYMBOL(cuGraphExecHostNodeSetParams) SYMBOL(cuGraphExecChildGraphNodeSetParams)
 SYMBOL(cuGraphExecEventRecordNodeSetEvent) SYMBOL(cuGraphExecEventWaitNodeSetEvent) SYMBOL(cuGraphNodeSetEnabled)
+SYMBOL(cuEventCreate) SYMBOL(cuEventDestroy_v2) SYMBOL(cuEventQuery) SYMBOL(cuEventSynchronize)
+SYMBOL(cuEventElapsedTime) SYMBOL(cuEventElapsedTime_v2) SYMBOL(cuGreenCtxRecordEvent) SYMBOL(cuGreenCtxWaitEvent)
+SYMBOL(cuFuncSetAttribute) SYMBOL(cuKernelSetAttribute) SYMBOL(cuMemPoolDestroy) SYMBOL(cuMipmappedArrayDestroy)
+SYMBOL(cuFuncGetAttribute) SYMBOL(cuKernelGetAttribute) SYMBOL(cuTexObjectDestroy) SYMBOL(cuSurfObjectDestroy)
 SYMBOL(cuLaunch) SYMBOL(cuLaunchGrid) SYMBOL(cuLaunchGridAsync) SYMBOL(cuLaunchCooperativeKernelMultiDevice)
 
 ASYNC(cuLaunchKernel) ASYNC(cuLaunchKernelEx) ASYNC(cuLaunchCooperativeKernel) ASYNC(cuLaunchHostFunc)

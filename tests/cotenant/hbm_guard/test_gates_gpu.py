@@ -8,7 +8,7 @@ from cotenant.engine.ladder import VARIANTS, Ladder, Product
 from cotenant.engine.linear import VALUE_TYPES, from_tiles
 from cotenant.engine.resources import Pool
 from cotenant.gc.pairs import create_partitions
-from cotenant.gpu.gated import load
+from cotenant.gpu.gated import Gates, load
 from cotenant.hbm_guard.holds import FLAGS_OFFSET, MAX_WAIT_NS, TABLE_DTYPE, TIER_SHIFT
 from cotenant.tenants.engine import BATCH, WIDTH, Engine
 from cotenant.tenants.flooder import Flooder
@@ -56,7 +56,7 @@ def half(gpu):
 
 @pytest.mark.parametrize("ended", [{"released": 2, "expired": 1}, {"expired": 2}])
 def test_a_loop_does_not_turn_during_unreleased_holds(gpu, holds, half, ended):
-    kernel, count = load(gpu, KERNELS, holds.address).kernel("log_turns", 1), 40_000
+    kernel, count = load(gpu, KERNELS, Gates(holds.address)).kernel("log_turns", 1), 40_000
     times = gpu.allocate(8 * count)
     graph = half.capture(lambda stream: stream.launch(kernel, 1, times, np.uint32(count)))
     starts = holds.time_ns() + 20_000_000 + 2_000_000 * np.arange(5)
@@ -73,7 +73,7 @@ def test_a_loop_does_not_turn_during_unreleased_holds(gpu, holds, half, ended):
 
 
 def test_a_gate_gives_up_on_a_hold_that_never_ends(gpu, holds):
-    kernel = load(gpu, KERNELS, holds.address).kernel("pass_gate", 1)
+    kernel = load(gpu, KERNELS, Gates(holds.address)).kernel("pass_gate", 1)
     start = holds.time_ns()
     holds.publish([(start, 2_000_000_000, 8)])
     before = holds.time_ns()
@@ -83,7 +83,10 @@ def test_a_gate_gives_up_on_a_hold_that_never_ends(gpu, holds):
 @pytest.mark.parametrize("tiers", [[16], [8, 16], [16, 8]], ids=str)
 def test_a_gate_does_not_wait_on_the_sms_of_any_open_hold(gpu, holds, tiers):
     word, times = gpu.allocate(4), gpu.allocate(16)
-    plain, gated = (load(gpu, KERNELS, table, tier_word=word).kernel("pass_gate", 1) for table in (None, holds.address))
+    plain, gated = (
+        load(gpu, KERNELS, table and Gates(table, tier_word=word)).kernel("pass_gate", 1)
+        for table in (None, holds.address)
+    )
 
     def enqueue(stream):
         stream.launch(plain, 1, times)
@@ -106,7 +109,10 @@ def test_divergent_code_is_bit_identical_when_gated(gpu, holds, half):
     values = gpu.upload(np.random.default_rng(0).standard_normal(count, np.float32))
     outputs = []
     for table in (None, holds.address):
-        kernel, output = load(gpu, KERNELS, table).kernel("ragged", 256), gpu.upload(np.zeros(threads, np.float32))
+        kernel, output = (
+            load(gpu, KERNELS, table and Gates(table)).kernel("ragged", 256),
+            gpu.upload(np.zeros(threads, np.float32)),
+        )
         holds.flicker()
         half.launch(kernel, threads // 256, values, np.uint32(count), output)
         half.wait()
@@ -130,7 +136,7 @@ def test_built_in_cotenants_are_bit_identical_when_gated(gpu, holds, half, progr
 
 def test_a_flag_gate_waits_only_while_its_flag_is_set(gpu, holds):
     flag, count = holds.address + FLAGS_OFFSET, 20
-    kernel, times = load(gpu, KERNELS, holds.address, Gate.FLAG).kernel("log_turns", 1), gpu.allocate(8 * count)
+    kernel, times = load(gpu, KERNELS, Gates(holds.address, Gate.FLAG)).kernel("log_turns", 1), gpu.allocate(8 * count)
     waits = []
     for value in (0, 1):
         gpu.write(flag, np.array([value], np.uint32))
@@ -144,7 +150,7 @@ def test_a_flag_gate_waits_only_while_its_flag_is_set(gpu, holds):
 def test_every_rung_is_bit_identical_with_either_gate(gpu, holds, half, precision):
     pool = Pool(gpu)
     flag, plain = holds.address + FLAGS_OFFSET, Ladder(gpu, pool, precision)
-    gated = [Ladder(gpu, pool, precision, holds.address, gate) for gate in Gate]
+    gated = [Ladder(gpu, pool, precision, Gates(holds.address, gate)) for gate in Gate]
     layer, x = plain.random_layer(4224, 2176, 0), plain.random(333 * 4224, plain.value_bytes, 0, 1)
     for variant in VARIANTS[precision]:
         rows, outputs = 333 if variant.rows > 32 else 37, []

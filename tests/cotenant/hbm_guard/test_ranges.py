@@ -200,7 +200,7 @@ def test_tritons_kernels_have_copies_unless_they_take_a_lock(monkeypatch):
 @pytest.mark.parametrize("is_gated", [False, True])
 def test_a_grid_launched_in_ranges_equals_the_whole_launch(gpu, is_gated):
     table = gpu.upload(np.zeros(1, holds.TABLE_DTYPE)) if is_gated else None
-    library, grid, count = gated.load(gpu, KERNELS, table, with_ranges=True), (7, 5, 3), 7 * 5 * 3 * 32
+    library, grid, count = gated.load(gpu, KERNELS, table and gated.Gates(table)), (7, 5, 3), 7 * 5 * 3 * 32
     whole, cut = (gpu.upload(np.zeros(count, np.uint32)) for _ in range(2))
 
     def launch(name, blocks, *arguments):

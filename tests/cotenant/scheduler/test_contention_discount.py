@@ -7,10 +7,10 @@ from functools import cache
 
 import numpy as np
 import pytest
+from cotenant.scheduler.sizer_feedback import SizerFeedback
 
 from cotenant import _native
 from cotenant.base.modes import Mode
-from cotenant.scheduler.sizer_feedback import SizerFeedback
 from cotenant.scheduler.slots import DONE, RECORD_DTYPE
 from cotenant.sizer.policy import Policy, adapted
 from tests.cotenant.sizer.test_choice import COLUMNS, MODEL, SIZER, TIERS, steady

@@ -7,12 +7,12 @@ from itertools import count
 
 import numpy as np
 import pytest
+from cotenant.scheduler.sizer_feedback import SizerFeedback
+from cotenant.sizer.response import Response
 
 from cotenant import _native
-from cotenant.scheduler.sizer_feedback import SizerFeedback
 from cotenant.scheduler.slots import DONE, RECORD_DTYPE
 from cotenant.sizer.policy import adapted
-from cotenant.sizer.response import Response
 from tests.cotenant.sizer.test_choice import SIZER, steady
 
 

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from cotenant.sizer.response import SMALLEST_SAFE, Response
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -12,7 +13,6 @@ from cotenant.base.modes import Mode
 from cotenant.sizer.choice import Choice, Sizer
 from cotenant.sizer.model import Coefficients, Curve, LatencyModel
 from cotenant.sizer.policy import Policy
-from cotenant.sizer.response import SMALLEST_SAFE, Response
 
 TIERS = list(range(8, 121, 8))
 COLUMNS = [*TIERS, 132]

@@ -1,0 +1,105 @@
+#include "launch.h"
+
+#include <cstring>
+
+namespace cotenant {
+namespace {
+
+// The last parameter of a kernel's copy for ranges.
+struct Range {
+    uint32_t first[3], grid[3];
+};
+
+class Kernel {
+public:
+    Kernel(Function& function, const CUlaunchConfig& config, void* const* values) : function_(&function), config_(config) {
+        for (unsigned index = 0; index < config.numAttrs; ++index) {
+            const CUlaunchAttribute& attribute = config.attrs[index];
+            // The first word of each is 0 by default.
+            const bool is_set = attribute.value.cooperative;
+            if (attribute.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION) is_programmatic = is_set;
+            else attributes_.push_back(attribute);
+            is_cooperative |= attribute.id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE && is_set;
+        }
+        if (!function.parameters.empty()) bytes_.resize(function.parameters.back().offset + function.parameters.back().size);
+        for (const auto& [offset, size] : function.parameters) std::memcpy(&bytes_[offset], *values++, size);
+    }
+
+    bool is_programmatic = false, is_cooperative = false;
+
+    Units units() const { return value<Units>(function_->parameters.back()); }
+
+    Shape shape(unsigned resident) const {
+        if (function_->is(kElastic)) return {units().end, 1, 1, units().sms_per_unit, true};
+        const std::array<unsigned, 3> grid{config_.gridDimX, config_.gridDimY, config_.gridDimZ};
+        const uint64_t blocks = uint64_t(grid[0]) * grid[1] * grid[2];
+        if (!function_->ranged || !attributes_.empty() || !blocks) return {1, std::max<uint64_t>(blocks, 1), resident};
+        return {grid[axis()], blocks / grid[axis()], resident, 1, true};
+    }
+
+    // A kernel's time often follows a count among its arguments, so their sizes tell launches apart.
+    uint64_t magnitudes() const {
+        uint64_t hash = 0;
+        for (const Function::Parameter& parameter : function_->parameters)
+            if (parameter.size == sizeof(uint32_t)) hash = mixed(hash, __builtin_clz(value<uint32_t>(parameter) | 1));
+        return hash;
+    }
+
+    CUresult operator()(const Target& target) const {
+        thread_local std::vector<void*> values;
+        thread_local std::vector<CUlaunchAttribute> attributes;
+        values.clear(), attributes = attributes_;
+        for (const Function::Parameter& parameter : function_->parameters) values.push_back(const_cast<char*>(&bytes_[parameter.offset]));
+        if (target.is_early) {
+            attributes.push_back({CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {}, {}});
+            attributes.back().value.programmaticStreamSerializationAllowed = 1;
+        }
+        CUlaunchConfig config = config_;
+        config.hStream = target.stream, config.attrs = attributes.data(), config.numAttrs = unsigned(attributes.size());
+        CUfunction handle = function_->handle;
+        Units own_units;
+        Range range{{}, {config.gridDimX, config.gridDimY, config.gridDimZ}};
+        if (function_->is(kElastic)) {
+            own_units = units(), own_units.first = target.first, own_units.end = target.end;
+            values.back() = &own_units, config.gridDimX = target.num_sms;
+        } else if (target.first || target.end < shape(1).units) {
+            range.first[axis()] = target.first, values.push_back(&range), handle = function_->ranged;
+            *std::array{&config.gridDimX, &config.gridDimY, &config.gridDimZ}[axis()] = target.end - target.first;
+            if (const unsigned bytes = config.sharedMemBytes; bytes > function_->ranged_shared_bytes) {
+                CHECKED(cuFuncSetAttribute, handle, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, int(bytes));
+                function_->ranged_shared_bytes = bytes;
+            }
+        }
+        return REAL(cuLaunchKernelEx)(&config, handle, values.data(), nullptr);
+    }
+
+private:
+    // A grid is cut along its outermost side, which keeps the order of its blocks.
+    int axis() const { return config_.gridDimZ > 1 ? 2 : config_.gridDimY > 1; }
+
+    template <class T>
+    T value(const Function::Parameter& parameter) const {
+        T read;
+        return std::memcpy(&read, &bytes_[parameter.offset], sizeof read), read;
+    }
+
+    Function* function_;
+    CUlaunchConfig config_;
+    std::vector<CUlaunchAttribute> attributes_;
+    std::vector<char> bytes_;
+};
+
+}  // namespace
+
+Launch kernel_launch(Function& function, const CUlaunchConfig& config, void* const* values, unsigned resident, int64_t guess_ns) {
+    Kernel kernel(function, config, values);
+    Launch launch{&function, kernel.shape(std::max(resident, 1u)), 0, {}, function.is(kElastic) ? kernel.units().guess_ns : guess_ns};
+    for (const uint64_t part : {uint64_t(&function), coarse(launch.shape.units * launch.shape.blocks_per_unit), coarse(launch.guess_ns),
+                                uint64_t(launch.shape.is_cuttable), kernel.magnitudes()})
+        launch.key = mixed(launch.key, part);
+    launch.may_chain = function.is(kChained) && !kernel.is_cooperative, launch.is_programmatic = kernel.is_programmatic;
+    launch.issue = std::move(kernel);
+    return launch;
+}
+
+}  // namespace cotenant

@@ -1,0 +1,133 @@
+// Predicts how long a launch takes on each partition, from the launches like it that have run.
+#pragma once
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <vector>
+
+#include "cotenant/native/timetable.h"
+
+namespace cotenant {
+
+// A launch's work. It may be cut between any two units, if it `is_cuttable`.
+struct Shape {
+    uint32_t units = 1;
+    uint64_t blocks_per_unit = 1;
+    uint32_t resident = 1;       // the blocks that an SM holds at once
+    uint32_t sms_per_block = 1;  // more than 1 where a cluster counts as a block
+    bool is_cuttable = false;
+
+    // In a turn, each SM gets one block.
+    int64_t turns(int64_t num_sms, uint32_t count) const {
+        return std::max<int64_t>(1, (int64_t(count * blocks_per_unit) + workers(num_sms) - 1) / workers(num_sms));
+    }
+    uint32_t units_in(int64_t num_sms, int64_t num_turns) const {
+        return uint32_t(std::clamp<int64_t>(num_turns * workers(num_sms) / int64_t(blocks_per_unit), 1, units));
+    }
+    int64_t workers(int64_t num_sms) const { return std::max<int64_t>(1, num_sms / sms_per_block); }
+};
+
+struct Estimate {
+    int64_t expected_ns, latest_ns;
+};
+
+// Launches that are alike.
+class Site {
+public:
+    // A `guess_ns` that `is_safe` is within a factor of 2. With any other, the site is untimed until it has run.
+    Site(int64_t guess_ns, bool is_safe) : guess_ns_(guess_ns ? guess_ns : kUnknownNs), is_guess_safe_(is_safe) {}
+
+    int64_t max_tier = INT64_MAX;  // the driver refuses it beside a larger one
+
+    bool is_timed() const { return is_guess_safe_ || !cells_.empty(); }
+    bool has_run_on(int64_t num_sms) const { return find(num_sms); }
+
+    Estimate time(const Shape& shape, int64_t num_sms, uint32_t units) const {
+        if (!is_timed()) return {guess_ns_, kForeverNs / 1024};
+        const Cell cell = on(shape, num_sms);
+        const double expected_ns = cell.turn_ns * double(turns(shape, num_sms, units));
+        return {int64_t(expected_ns), int64_t(expected_ns * (1 + kLeastSpread + spread_ + cell.doubt))};
+    }
+
+    // Returns the turns of the shortest part that is worth a launch of its own.
+    int64_t step(const Shape& shape, int64_t num_sms) const {
+        const int64_t least = quantum(shape);
+        return least * int64_t(std::ceil(kShortestPartNs / (on(shape, num_sms).turn_ns * double(least))));
+    }
+
+    // A part is whole waves of resident blocks, unless one block keeps an SM busy. One turn alone shows whether it does.
+    bool wants_one_turn(const Shape& shape, int64_t num_sms) const {
+        const Cell* cell = find(num_sms);
+        return shape.is_cuttable && shape.resident > 1 && is_full_with_one_ < 0 && cell && cell->samples >= kSettled &&
+               cell->turn_ns * shape.resident > 2 * kShortestPartNs;
+    }
+    void learn_one_turn(int64_t num_sms, double took_ns) { is_full_with_one_ = took_ns < 1.3 * find(num_sms)->turn_ns + 4000; }
+
+    // Takes the time of `units`. One that a hold may have lengthened, and so not `is_exact`, adds nothing to the margin.
+    void learn(const Shape& shape, int64_t num_sms, uint32_t units, double took_ns, bool is_exact) {
+        const double turn_ns = std::max(took_ns, kShortestNs) / double(turns(shape, num_sms, units));
+        if (cells_.empty()) return cells_.push_back({num_sms, turn_ns, kFirstDoubt, 1});
+        if (!find(num_sms)) cells_.push_back(on(shape, num_sms));
+        Cell& cell = *const_cast<Cell*>(find(num_sms));
+        const double excess = turn_ns / cell.turn_ns - 1;
+        spread_ = std::max(spread_ * kSpreadKept, is_exact ? excess - cell.doubt : 0);
+        // A kernel's first runs are slow, as its code is fetched.
+        const bool is_settled = cell.samples >= kSettled;
+        const double gain = !is_settled && excess < 0 ? 1 : 1 / std::min<double>(cell.samples + 1, kAveraged);
+        const double change = cell.samples ? std::min(gain * excess, kLargestRise) : excess;
+        cell.turn_ns *= 1 + change, cell.doubt *= kDoubtKept, cell.samples += cell.samples < kAveraged;
+        const double whole_ns = cell.turn_ns * double(turns(shape, num_sms, shape.units));
+        for (Cell& other : cells_) {
+            // The work itself may have changed. And a time that keeps a launch off a partition must be able to fall.
+            if (&other != &cell && is_settled) other.turn_ns *= 1 + change / 2;
+            if (other.num_sms > num_sms)
+                other.turn_ns = std::min(other.turn_ns, 1.5 * whole_ns / double(turns(shape, other.num_sms, shape.units)));
+        }
+    }
+
+private:
+    static constexpr int64_t kUnknownNs = 20'000;
+    static constexpr double kShortestNs = 500, kShortestPartNs = 15'000;
+    static constexpr double kLeastSpread = 0.02, kSpreadKept = 31.0 / 32, kFirstDoubt = 0.3, kDoubtKept = 0.6;
+    static constexpr double kLargestRise = 0.5;  // one stall of the card must not set the mean
+    static constexpr int kSettled = 3, kAveraged = 8;
+
+    // The time on one partition. `doubt` is a share by which it may be too low, for want of samples.
+    struct Cell {
+        int64_t num_sms;
+        double turn_ns, doubt;
+        int samples;
+    };
+
+    const Cell* find(int64_t num_sms) const {
+        for (const Cell& cell : cells_)
+            if (cell.num_sms == num_sms) return &cell;
+        return nullptr;
+    }
+
+    int64_t quantum(const Shape& shape) const { return shape.is_cuttable && is_full_with_one_ < 1 ? shape.resident : 1; }
+    int64_t turns(const Shape& shape, int64_t num_sms, uint32_t units) const {
+        return (shape.turns(num_sms, units) + quantum(shape) - 1) / quantum(shape) * quantum(shape);
+    }
+
+    // On a new partition, the time lies between that on the nearest one, as if memory bound it, and that scaled by the
+    // turns, as if the SMs did.
+    Cell on(const Shape& shape, int64_t num_sms) const {
+        const double own_turns = double(turns(shape, num_sms, shape.units));
+        if (cells_.empty()) return {num_sms, double(guess_ns_) / own_turns, 1, 0};
+        const auto distance = [&](const Cell& each) { return std::abs(each.num_sms - num_sms); };
+        const Cell& near = *std::min_element(cells_.begin(), cells_.end(), [&](auto& a, auto& b) { return distance(a) < distance(b); });
+        if (near.num_sms == num_sms) return near;
+        const double near_ns = near.turn_ns * double(turns(shape, near.num_sms, shape.units));
+        const double middle = std::sqrt(double(shape.turns(num_sms, shape.units)) / double(shape.turns(near.num_sms, shape.units)));
+        return {num_sms, near_ns * middle / own_turns, std::max(middle, 1 / middle) * (1.1 + near.doubt) - 1, 0};
+    }
+
+    std::vector<Cell> cells_;
+    int64_t guess_ns_;
+    double spread_ = 0;  // the largest share by which a recent launch took longer than expected
+    bool is_guess_safe_;
+    int is_full_with_one_ = -1;  // unknown
+};
+
+}  // namespace cotenant

@@ -1,0 +1,160 @@
+#include "dispatcher.h"
+
+#include <cstdio>
+#include <utility>
+
+namespace cotenant {
+namespace {
+
+constexpr int64_t kSpinNs = 2'000'000;   // after the last work, since waking takes longer than a small kernel
+constexpr int64_t kSleepNs = 2'000'000;  // the thread has other duties
+constexpr int64_t kNapNs = 50'000;       // between looks at a long copy or wait
+
+const std::shared_ptr<Point>& later(const std::shared_ptr<Point>& one, const std::shared_ptr<Point>& other) {
+    return !one || (other && other->serial > one->serial) ? other : one;
+}
+
+}  // namespace
+
+// An event must be of the context of the stream that records it. A null `context` is the primary one.
+CUevent Dispatcher::spare_event(CUcontext context) {
+    if (const std::lock_guard lock(spare_mutex_); !spare_[context].empty()) {
+        const CUevent event = spare_[context].back();
+        return spare_[context].pop_back(), event;
+    }
+    if (!context) return new_event();
+    const Scope scope(context);
+    return new_event();
+}
+
+void Dispatcher::give_back(CUcontext context, CUevent event) {
+    const std::lock_guard lock(spare_mutex_);
+    spare_[context].push_back(event);
+}
+
+void Dispatcher::record_point() {
+    if (!tail_) return;
+    const CUcontext context = timeline_.context();
+    tail_->event = spare_event(context), tail_->context = context;
+    CHECKED(cuEventRecord, std::exchange(tail_, nullptr)->event, timeline_.stream());
+}
+
+void Dispatcher::join(Stream& stream) {
+    if (!stream.point || stream.point->serial <= stream.joined) return;
+    if (stream.point == tail_) record_point();
+    CHECKED(cuStreamWaitEvent, stream.handle, stream.point->event, 0);
+    stream.joined = stream.point->serial;
+}
+
+bool Dispatcher::take() {
+    active_.erase(std::remove_if(active_.begin(), active_.end(), [](const auto& each) { return each->waiting.empty(); }), active_.end());
+    const int64_t now = now_ns();
+    const bool is_idle = active_.empty() && barriers_.empty() && (failure || timeline_.is_idle());
+    if (!is_idle) busy_ns_ = now;
+    const bool is_stuck = !is_idle && timeline_.is_idle() && now - progress_ns_ > kSpinNs;
+    queue_.take(appended_, now - busy_ns_ > kSpinNs ? kSleepNs : is_stuck ? kNapNs : 0);
+    const bool has_taken = !appended_.empty();
+    for (std::shared_ptr<Operation>& operation : appended_) {
+        const std::shared_ptr<Stream> stream = operation->stream;
+        if (stream && stream->waiting.empty()) active_.push_back(stream);
+        if (stream) stream->waiting.push_back(std::move(operation));
+        else barriers_.push_back(std::move(operation));
+    }
+    appended_.clear();
+    return has_taken;
+}
+
+// Returns whether all that an operation follows has settled, and takes over their points.
+bool Dispatcher::is_ready(Operation& operation) {
+    std::shared_ptr<Point>& point = operation.stream ? operation.stream->point : operation.point;
+    for (Operations& after = operation.after; !after.empty(); after.pop_back()) {
+        if (!after.back()->is_settled) return false;
+        point = later(point, after.back()->point);
+    }
+    return true;
+}
+
+void Dispatcher::settle(Operation& operation, CUresult status) {
+    if (operation.stream) operation.point = operation.stream->point;
+    if (failure) operation.point.reset();
+    if ((operation.status = status) && !operation.is_watched && !failure) {
+        std::fprintf(stderr, "cotenant: a queued call failed with CUDA error %d, which a later call returns\n", status);
+        unreported = status;
+    }
+    queue_.settle(operation);
+}
+
+// Returns whether it has settled.
+bool Dispatcher::run_call(Operation& operation) {
+    Stream& stream = *operation.stream;
+    if (!operation.ending) {
+        if (operation.call) join(stream), operation.status = operation.call(stream.handle);
+        if (operation.status || operation.kind == Operation::kInstant) return settle(operation, operation.status), true;
+        operation.ending = spare_event(nullptr);
+        CHECKED(cuEventRecord, operation.ending, stream.handle);
+    }
+    if (operation.kind == Operation::kAllocated) CHECKED(cuStreamWaitEvent, timeline_.stream(), operation.ending, 0);
+    else if (REAL(cuEventQuery)(operation.ending) == CUDA_ERROR_NOT_READY) return false;
+    give_back(nullptr, operation.ending);
+    return settle(operation, CUDA_SUCCESS), true;
+}
+
+// Returns whether a part of a launch was issued.
+bool Dispatcher::run_launches(Operation& operation) {
+    const std::shared_ptr<Stream> stream = operation.stream;
+    if (stream != on_timeline_) record_point(), on_timeline_ = stream;
+    const uint32_t before = operation.done;
+    const CUresult status = timeline_.advance(*operation.next, operation.done, operation.owner);
+    if (!status && operation.done == before) return false;
+    if (!status && !tail_) {
+        tail_.reset(new Point{++num_points_}, [this](Point* point) {
+            if (point->event) give_back(point->context, point->event);
+            delete point;
+        });
+    }
+    if (!status) stream->point = tail_;
+    if (operation.done == operation.next->shape.units) ++operation.next, operation.done = 0;
+    if (status || operation.next == operation.end) {
+        const std::shared_ptr<Operation> kept = std::move(stream->waiting.front());
+        stream->waiting.pop_front();
+        settle(operation, status);
+    }
+    return true;
+}
+
+void Dispatcher::turn() try {
+    bool has_progress = take();
+    if (!failure) timeline_.poll();
+    Operation* next = nullptr;
+    for (const std::shared_ptr<Stream>& stream : active_) {
+        for (auto& waiting = stream->waiting; !waiting.empty() && is_ready(*waiting.front()); waiting.pop_front()) {
+            Operation& operation = *waiting.front();
+            // A small copy joins the timeline only behind its own stream's kernels, so that it waits for no others.
+            if (operation.kind == Operation::kLaunches && operation.call && stream != on_timeline_) operation.kind = Operation::kOpenEnded;
+            if (failure) {
+                settle(operation, failure);
+            } else if (operation.kind == Operation::kLaunches) {
+                // Nothing comes between the parts of a launch, since they may share scratch memory with other launches.
+                if (!next || operation.done || (!next->done && operation.sequence < next->sequence)) next = &operation;
+                break;
+            } else if (!run_call(operation)) {
+                break;
+            }
+            has_progress = true;
+        }
+    }
+    const auto has_passed = [&](const std::shared_ptr<Operation>& barrier) {
+        if (!is_ready(*barrier)) return false;
+        if (!failure && barrier->point && barrier->point == tail_) record_point();
+        return settle(*barrier, failure), has_progress = true;
+    };
+    for (size_t index = barriers_.size(); index--;)
+        if (has_passed(barriers_[index])) barriers_.erase(barriers_.begin() + ptrdiff_t(index));
+    if (next) has_progress |= run_launches(*next);
+    if (has_progress || next) progress_ns_ = now_ns();
+    if (!has_progress) timeline_.pause();
+} catch (const Error& error) {  // the context is lost, which the program's next call tells it
+    fail(error.status);
+}
+
+}  // namespace cotenant

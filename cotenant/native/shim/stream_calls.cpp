@@ -1,0 +1,177 @@
+#include "stream_calls.h"
+
+#include "events.h"
+
+namespace cotenant {
+namespace {
+
+CUstream named_stream(const Hook& hook, uintptr_t argument) {
+    return argument ? as<CUstream>(argument) : hook.is_per_thread ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
+}
+
+// Before a process's first launch, nothing is queued, and its calls go to the driver as they are.
+CUstream stream_in_session(const Hook& hook, uintptr_t argument) {
+    return Session::existing() ? queued_stream(hook, argument) : nullptr;
+}
+
+CUresult forward_on(const Hook& hook, Arguments arguments, size_t stream_index, CUstream stream) {
+    return arguments[stream_index] = uintptr_t(stream), CUresult(hook.forward(arguments));
+}
+
+std::shared_ptr<Operation> deferred(Operation::Kind kind, const Hook& hook, const Arguments& arguments, size_t stream_index) {
+    return new_operation(kind, [&hook, arguments, stream_index](CUstream on) { return forward_on(hook, arguments, stream_index, on); });
+}
+
+// Waits until the dispatcher has no more calls to make on a stream, which is about to be captured.
+void hand_over(Session& session, CUstream stream) { session.queue.wait(*session.queue.barrier(stream, true)); }
+
+int or_queued_error(int status) {
+    Session* session = Session::existing();
+    return status || !session ? status : session->take_error();
+}
+
+}  // namespace
+
+CUstream queued_stream(const Hook& hook, uintptr_t argument) {
+    const CUstream stream = named_stream(hook, argument);
+    CUstreamCaptureStatus status;
+    return REAL(cuStreamIsCapturing)(stream, &status) || status != CU_STREAM_CAPTURE_STATUS_NONE ? nullptr : Queue::nameable(stream);
+}
+
+int explained(int status) {
+    if (status == CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE || status == CUDA_ERROR_INVALID_CLUSTER_SIZE)
+        throw Error("a cooperative or cluster launch does not fit this program's part of the GPU", CUresult(status));
+    return status;
+}
+
+int create_event(const Hook& hook, Arguments& a) {
+    const int status = hook.forward(a);
+    if (!status && !(unsigned(a[1]) & CU_EVENT_INTERPROCESS)) note_event(*as<CUevent*>(a[0]));
+    return status;
+}
+
+int end_event(const Hook& hook, Arguments& a) { return destroy_event(as<CUevent>(a[0])) ? 0 : hook.forward(a); }
+
+// Flags are valid only in a capture.
+int record(const Hook& hook, Arguments& a) {
+    const CUstream stream = hook.has("WithFlags") && unsigned(a[2]) ? nullptr : stream_in_session(hook, a[1]);
+    if (stream) return record_event(Session::get(), stream, as<CUevent>(a[0]));
+    return supersede_records(as<CUevent>(a[0])), hook.forward(a);
+}
+
+int wait_event(const Hook& hook, Arguments& a) {
+    const CUstream stream = stream_in_session(hook, a[0]);
+    const CUevent event = as<CUevent>(a[1]);
+    if (!stream) return hook.forward(a);
+    if (record_of(event)) return wait_for_event(Session::get(), stream, event);
+    // The event may be one of a capture, which the stream then joins.
+    hand_over(Session::get(), stream);
+    if (const int status = hook.forward(a); status || !queued_stream(hook, a[0])) return status;
+    return wait_for_event(Session::get(), stream, event);
+}
+
+int query_events(const Hook& hook, Arguments& a) {
+    const auto is_pending = [](uintptr_t event) {
+        const auto record = record_of(as<CUevent>(event));
+        return record && !record->is_settled;
+    };
+    return (hook.has("Query") ? is_pending(a[0]) : is_pending(a[1]) || is_pending(a[2])) ? CUDA_ERROR_NOT_READY : hook.forward(a);
+}
+
+int synchronize_event(const Hook& hook, Arguments& a) {
+    const auto record = Session::existing() ? record_of(as<CUevent>(a[0])) : nullptr;
+    if (record) Session::get().queue.wait(*record);
+    // Another thread may have recorded the event again meanwhile.
+    if (record && record != record_of(as<CUevent>(a[0]))) Session::get().finish(record);
+    return or_queued_error(hook.forward(a));
+}
+
+int query_stream(const Hook& hook, Arguments& a) {
+    const CUstream stream = stream_in_session(hook, a[0]);
+    if (!stream) return hook.forward(a);
+    Queue& queue = Session::get().queue;
+    if (queue.is_pending(stream)) return CUDA_ERROR_NOT_READY;
+    const auto barrier = queue.barrier(stream, false);
+    // It waits only if another thread has appended meanwhile, or the process is frozen.
+    if (!queue.wait(*barrier, 100'000'000)) return CUDA_ERROR_NOT_READY;
+    if (const CUresult status = barrier->point ? REAL(cuEventQuery)(barrier->point->event) : CUDA_SUCCESS) return status;
+    const int status = forward_on(hook, a, 0, stream);
+    return or_queued_error(status || stream == named_stream(hook, a[0]) ? status : hook.forward(a));
+}
+
+int synchronize_stream(const Hook& hook, Arguments& a) {
+    if (const CUstream stream = stream_in_session(hook, a[0])) {
+        if (const CUresult status = Session::get().finish(Session::get().queue.barrier(stream, false))) return status;
+        if (const CUresult status = stream == named_stream(hook, a[0]) ? CUDA_SUCCESS : forward_on(hook, a, 0, stream)) return status;
+    }
+    return or_queued_error(hook.forward(a));
+}
+
+int begin_capture(const Hook& hook, Arguments& a) {
+    if (const CUstream stream = stream_in_session(hook, a[0])) hand_over(Session::get(), stream);
+    return hook.forward(a);
+}
+
+int end_stream(const Hook& hook, Arguments& a) {
+    const bool is_default = a[0] <= uintptr_t(CU_STREAM_PER_THREAD);
+    const CUstream stream = is_default ? nullptr : stream_in_session(hook, a[0]);
+    if (!stream) return hook.forward(a);
+    const Scope scope(primary_context());
+    return Session::get().queue.retire(stream, deferred(Operation::kInstant, hook, a, 0)), 0;
+}
+
+int allocate(const Hook& hook, Arguments& a) {
+    const size_t stream_index = hook.has("FromPool") ? 3 : 2;
+    const CUstream stream = stream_in_session(hook, a[stream_index]);
+    if (!stream) return hook.forward(a);
+    Session& session = Session::get();
+    CUresult status = forward_on(hook, a, stream_index, stream);
+    if (status == CUDA_ERROR_OUT_OF_MEMORY)  // the frees that it counts on may still be queued
+        session.queue.wait(*session.queue.barrier()), status = forward_on(hook, a, stream_index, stream);
+    return status ? status : session.submit(stream, new_operation(Operation::kAllocated));
+}
+
+int free_memory(const Hook& hook, Arguments& a) {
+    const CUstream stream = stream_in_session(hook, a[1]);
+    return stream ? Session::get().submit(stream, deferred(Operation::kInstant, hook, a, 1)) : hook.forward(a);
+}
+
+int queue_call(const Hook& hook, Arguments& a) {
+    const CUstream stream = stream_in_session(hook, a[0]);
+    if (!stream) return hook.forward(a);
+    const auto operation = deferred(Operation::kOpenEnded, hook, a, 0);
+    operation->may_wait_for_host = !hook.has("Write");
+    return Session::get().submit(stream, operation);
+}
+
+int in_stream_order(const Hook& hook, Arguments& a, size_t stream_index) {
+    const CUstream stream = stream_in_session(hook, a[stream_index]);
+    if (!stream) return hook.forward(a);
+    return past_the_queue(Session::get(), stream, [&] { return forward_on(hook, a, stream_index, stream); }, !hook.has("Memcpy"));
+}
+
+int after_all_launches(const Hook& hook, Arguments& a) {
+    if (Session* session = Session::existing()) session->queue.wait(*session->queue.barrier());
+    return hook.forward(a);
+}
+
+int after_all_work(const Hook& hook, Arguments& a) {
+    if (Session* session = Session::existing()) {
+        const Scope scope(primary_context());
+        session->finish(session->queue.barrier());
+    }
+    return hook.has("Synchronize") ? or_queued_error(hook.forward(a)) : hook.forward(a);
+}
+
+int between_all_work(const Hook& hook, Arguments& a) {
+    if (hook.has("RecordEvent")) supersede_records(as<CUevent>(a[1]));
+    const int status = after_all_work(hook, a);
+    if (Session* session = Session::existing()) {
+        // The call may have gone to this thread's default stream, and not to the one that stands in for it.
+        if (const Scope scope(primary_context()); hook.is_per_thread && queued_stream(hook, 0)) REAL(cuStreamSynchronize)(CU_STREAM_PER_THREAD);
+        session->queue.note_direct_work();
+    }
+    return status;
+}
+
+}  // namespace cotenant
