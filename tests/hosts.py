@@ -101,7 +101,7 @@ class Host:
         out = self.process.stdout.read()
         assert self.process.wait(60) == status, self.errors
         until(lambda: not self.service.pids)
-        return [json.loads(line) for line in out.splitlines() if line[:1] in tuple('[{"0123456789')]
+        return [json.loads(line) for line in out.splitlines() if line[:1] in tuple('[{"0123456789') or line == "true"]
 
     def reserve(self, tier):
         """Split the card statically."""

@@ -89,6 +89,7 @@ bool Dispatcher::run_call(Operation& operation) {
     Stream& stream = *operation.stream;
     if (!operation.ending) {
         if (operation.call) join(stream), operation.status = operation.call(stream.handle);
+        if (operation.status == CUDA_ERROR_NOT_READY) return false;
         if (operation.status || operation.kind == Operation::kInstant) return settle(operation, operation.status), true;
         operation.ending = spare_event(nullptr);
         CHECKED(cuEventRecord, operation.ending, stream.handle);

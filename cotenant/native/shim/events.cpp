@@ -77,7 +77,7 @@ CUresult wait_for_event(Session& session, CUstream stream, CUevent handle) {
         };
     }
     if (!operation->after.empty()) return session.submit(stream, operation);
-    return past_the_queue(session, stream, [&] { return REAL(cuStreamWaitEvent)(stream, handle, 0); }, true);
+    return past_the_queue(session, stream, [&] { return REAL(cuStreamWaitEvent)(stream, handle, 0); }, Ending::kMayWaitForHost);
 }
 
 void supersede_records(CUevent handle) {
@@ -94,14 +94,21 @@ std::shared_ptr<Operation> record_of(CUevent handle) {
     return event->record;
 }
 
-CUresult past_the_queue(Session& session, CUstream stream, const std::function<CUresult()>& call, bool may_wait_for_host) {
-    const auto barrier = session.queue.barrier(stream, true);
-    session.queue.wait(*barrier);
-    if (barrier->point) CHECKED(cuStreamWaitEvent, stream, barrier->point->event, 0);
-    if (const CUresult status = call()) return status;
-    const auto ending = new_operation(Operation::kOpenEnded);
-    ending->may_wait_for_host = may_wait_for_host;
-    return session.submit(stream, ending);
+CUresult past_the_queue(Session& session, CUstream stream, const std::function<CUresult()>& call, Ending how) {
+    const auto made = new_operation(Operation::kBarrier), ending = new_operation(Operation::kOpenEnded);
+    ending->after = {made}, ending->may_wait_for_host = how == Ending::kMayWaitForHost;
+    const auto barrier = session.queue.barrier_before(stream, ending);
+    CUresult status = CUDA_SUCCESS;
+    if (const Cleanup last{{[&] { session.queue.settle(*made); }}}; how == Ending::kBeforeReturn) {
+        status = session.finish(barrier);
+        status = status ? status : call();
+    } else {
+        session.queue.wait(*barrier);
+        if (barrier->point) CHECKED(cuStreamWaitEvent, stream, barrier->point->event, 0);
+        status = call();
+    }
+    if (how == Ending::kBeforeReturn) session.queue.wait(*ending);
+    return status;
 }
 
 }  // namespace cotenant

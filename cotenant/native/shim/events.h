@@ -19,7 +19,10 @@ void supersede_records(CUevent event);
 // Returns the event's current record, if that went through the queue.
 std::shared_ptr<Operation> record_of(CUevent event);
 
+// When the work of a call ends.
+enum class Ending { kByItself, kBeforeReturn, kMayWaitForHost };
+
 // Makes a call that the queue cannot hold, after all that `stream` has been given and before all that it will be.
-CUresult past_the_queue(Session& session, CUstream stream, const std::function<CUresult()>& call, bool may_wait_for_host = false);
+CUresult past_the_queue(Session& session, CUstream stream, const std::function<CUresult()>& call, Ending how = Ending::kByItself);
 
 }  // namespace cotenant

@@ -140,9 +140,11 @@ int blocking_copy(const Hook& hook, Arguments& a) {
     Session* session = Session::existing();
     const CUstream stream = queued_stream(hook, 0);
     if (!stream) return hook.forward(a);
-    if (const CUresult status = session ? session->finish(session->queue.barrier(stream, true)) : CUDA_SUCCESS) return status;
-    if (const int status = hook.forward(a)) return status;
-    return REAL(cuStreamSynchronize)(hook.is_per_thread ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY);
+    const auto copy = [&] {
+        const auto status = CUresult(hook.forward(a));
+        return status ? status : REAL(cuStreamSynchronize)(hook.is_per_thread ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY);
+    };
+    return session ? past_the_queue(*session, stream, copy, Ending::kBeforeReturn) : copy();
 }
 
 }  // namespace cotenant

@@ -100,6 +100,14 @@ std::shared_ptr<Operation> Queue::barrier() {
     return push(nullptr, operation), operation;
 }
 
+std::shared_ptr<Operation> Queue::barrier_before(CUstream handle, const std::shared_ptr<Operation>& ending) {
+    const auto operation = new_operation(Operation::kBarrier);
+    const std::lock_guard lock(mutex_);
+    const std::shared_ptr<Stream>& stream = find(handle);
+    follow(*operation, stream->last), follow_implicitly(*stream, *operation);
+    return push(nullptr, operation), push(stream, ending), operation;
+}
+
 bool Queue::is_pending(CUstream handle) {
     Operation probe;
     const std::lock_guard lock(mutex_);

@@ -41,7 +41,8 @@ struct Stream {
 struct Operation {
     enum Kind {
         kLaunches,   // they go on the timeline, and have settled once they are there
-        kInstant,    // a call on the program's own stream, which takes no time and changes no data
+        kInstant,    // a call on the program's own stream, which takes no time and changes no data; it is made again
+                     // for as long as it returns CUDA_ERROR_NOT_READY
         kOpenEnded,  // such a call that may take any time, and so settles only when it has ended
         kAllocated,  // the timeline must wait for what the driver has just put on the program's stream
         kBarrier,    // it is in no stream, and only finds the point that follows `after`
@@ -80,6 +81,9 @@ public:
     std::shared_ptr<Operation> barrier(CUstream handle, bool as_new_work);
     // The same for every stream.
     std::shared_ptr<Operation> barrier();
+    // Appends `ending`, and returns a barrier just before it. So nothing comes between the two, where the caller may
+    // make a call of its own.
+    std::shared_ptr<Operation> barrier_before(CUstream handle, const std::shared_ptr<Operation>& ending);
     // Returns whether a barrier of this stream would have to wait for an operation.
     bool is_pending(CUstream handle);
     // Returns false if the time ran out first.
@@ -92,9 +96,10 @@ public:
     // Whether an operation may be waiting for something that the program has yet to do.
     bool may_wait_for_host() const { return waiting_for_host_; }
 
-    // For the dispatcher. `take` sleeps for up to `timeout_ns` if nothing has been appended.
-    void take(Operations& appended, int64_t timeout_ns);
+    // Only the thread that runs an operation settles it.
     void settle(Operation& operation);
+    // For the dispatcher. It sleeps for up to `timeout_ns` if nothing has been appended.
+    void take(Operations& appended, int64_t timeout_ns);
 
     // The dispatcher cannot name a thread's own default stream, so a blocking stream of ours stands in for that.
     static CUstream nameable(CUstream handle);

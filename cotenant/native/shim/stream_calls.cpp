@@ -144,10 +144,34 @@ int queue_call(const Hook& hook, Arguments& a) {
     return Session::get().submit(stream, operation);
 }
 
+// The dispatcher polls the value. A wait on the GPU could block the earlier work that sets it, which may still be queued.
+int wait_for_value(const Hook& hook, Arguments& a) {
+    constexpr int64_t kPollEveryNs = 50'000;
+    const CUstream stream = stream_in_session(hook, a[0]);
+    if (!stream) return hook.forward(a);
+    const unsigned test = unsigned(a[3]), unused_bits = hook.has("64") ? 0 : 32;
+    if (test > CU_STREAM_WAIT_VALUE_NOR) return in_stream_order(hook, a, 0);
+    const auto poll = [address = a[1], wanted = uint64_t(a[2]) << unused_bits, test, unused_bits, polled_ns = int64_t(0)](CUstream) mutable {
+        static const CUstream reading = new_stream();
+        if (now_ns() - polled_ns < kPollEveryNs) return CUDA_ERROR_NOT_READY;
+        uint64_t value = 0;
+        if (const CUresult status = REAL(cuMemcpyAsync)(CUdeviceptr(&value), address, 8 - unused_bits / 8, reading)) return status;
+        CHECKED(cuStreamSynchronize, reading);
+        polled_ns = now_ns(), value <<= unused_bits;
+        const bool is_met[] = {int64_t(value - wanted) >= 0, value == wanted, (value & wanted) != 0, ~(value | wanted) >> unused_bits != 0};
+        return is_met[test] ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+    };
+    Session::get().submit(stream, new_operation(Operation::kOpenEnded, [](CUstream) { return CUDA_SUCCESS; }));
+    const auto operation = new_operation(Operation::kInstant, poll);
+    operation->may_wait_for_host = true;
+    return Session::get().submit(stream, operation);
+}
+
 int in_stream_order(const Hook& hook, Arguments& a, size_t stream_index) {
     const CUstream stream = stream_in_session(hook, a[stream_index]);
     if (!stream) return hook.forward(a);
-    return past_the_queue(Session::get(), stream, [&] { return forward_on(hook, a, stream_index, stream); }, !hook.has("Memcpy"));
+    const auto call = [&] { return forward_on(hook, a, stream_index, stream); };
+    return past_the_queue(Session::get(), stream, call, hook.has("Memcpy") ? Ending::kByItself : Ending::kMayWaitForHost);
 }
 
 int after_all_launches(const Hook& hook, Arguments& a) {

@@ -44,6 +44,7 @@ int allocate(const Hook&, Arguments&);
 int free_memory(const Hook&, Arguments&);
 // A call whose first argument is its stream, and whose others need no copy.
 int queue_call(const Hook&, Arguments&);
+int wait_for_value(const Hook&, Arguments&);
 // A call that the queue cannot hold. The caller waits until its stream's earlier work is on the GPU.
 int in_stream_order(const Hook&, Arguments&, size_t stream_index);
 template <size_t stream_index>
