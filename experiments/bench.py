@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, replace
 
 import numpy as np
@@ -19,6 +19,7 @@ from cotenant.host.supervisor import Supervisor
 from cotenant.report.statistics import Statistics
 from cotenant.report.summary import Outcome
 from cotenant.scheduler.slots import DONE, Length, Records
+from cotenant.sizer.choice import Choice
 from cotenant.sizer.model import LatencyModel
 from cotenant.sizer.policy import Policy
 from experiments.store import Figures
@@ -77,17 +78,29 @@ class Kept(Statistics):
 class Bench:
     supervisor: Supervisor[ChildRadio]
     model: LatencyModel
-    deadline_us: float
+    job: Job
     length: Length
+
+    @property
+    def deadline_us(self) -> float:
+        return self.job.scenario.deadline_us
 
     def in_mode(self, mode: Mode) -> "Bench":
         """Prepare the radio for a mode. That is needed before and after those with flags."""
         return replace(self, model=prepare_for(self.supervisor, mode, self.deadline_us, TERMINAL))
 
-    def switch_to(self, job: Job) -> "Bench":
+    def switch_to(self, job: Job, mode: Mode = Mode.FULL) -> "Bench":
         """Give the same host another radio."""
         self.supervisor.radio.prepare(job.workload)
-        return replace(self, deadline_us=job.scenario.deadline_us).in_mode(Mode.FULL)
+        return replace(self, job=job).in_mode(mode)
+
+    def smallest_tier(self, mode: Mode, *, hold: bool) -> int:
+        """Return the smallest tier on which the worst slot is predicted to meet its deadline, or else the largest."""
+        tiers, num_sms = self.supervisor.radio.tiers, self.supervisor.gpu.num_sms
+        with closing(self.job.workload.build()) as workload:
+            sizer = Policy(mode, self.deadline_us).plan(self.model, workload, tiers, num_sms, can_govern=True).sizer
+        fitting = (tier for tier in tiers if sizer.tail_us(sizer.worst_counts, Choice(tier, hold)) <= self.deadline_us)
+        return next(fitting, tiers[-1])
 
     @property
     def work_slots(self) -> int:
@@ -120,7 +133,7 @@ def open_bench(job: Job, work_slots: int, sm_step: int = TIER_STEP) -> Iterator[
     with interruptible() as interrupt:
         with Supervisor(gpu, ChildRadio(job.workload), interrupt) as supervisor:
             model = prepare_for(supervisor, Mode.FULL, deadline_us, TERMINAL)
-            bench = Bench(supervisor, model, deadline_us, Length(work_slots=work_slots))
+            bench = Bench(supervisor, model, job, Length(work_slots=work_slots))
             if sm_step == TIER_STEP:
                 yield bench
                 return

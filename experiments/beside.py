@@ -9,6 +9,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from cotenant.base.errors import CotenantError
 from cotenant.host.run import RunOptions, host_run
 from cotenant.report.statistics import Statistics
 from cotenant.scheduler.slots import Length, Records
@@ -35,9 +36,13 @@ def run_to_exit(bench: Bench, arguments: list[str], join_info: JoinInfo | None) 
 
 
 def beside(
-    bench: Bench, policy: Policy, work: Callable[[dict[str, Statistics]], Any], phase: Callable[[], str]
+    bench: Bench,
+    policy: Policy,
+    work: Callable[[dict[str, Statistics]], Any],
+    phase: Callable[[], str],
+    cancel: Callable[[], object] = bool,
 ) -> Figures:
-    """Return the result of ``work``, and the radio's figures by ``phase``."""
+    """Return the result of ``work``, and the radio's figures by ``phase``. If the radio ends first, call ``cancel``."""
     phases: dict[str, Statistics] = {}
     started, names = threading.Event(), [(0.0, "")]
 
@@ -52,9 +57,14 @@ def beside(
 
     with ThreadPoolExecutor(1) as thread:
         working = thread.submit(lambda: started.wait(30) and work(phases))
-        outcome = host_run(
-            bench.supervisor, policy, bench.model, Length(), keep, None, RunOptions(is_over=working.done)
-        )
+        options = RunOptions(is_over=working.done)
+        try:
+            outcome = host_run(bench.supervisor, policy, bench.model, Length(), keep, None, options)
+        finally:
+            if has_ended_early := not working.done():
+                cancel()
     bench.supervisor.check_interrupt()
+    if has_ended_early:
+        raise CotenantError(f"the radio ended early: {'; '.join(outcome.failures)}")
     radio = {name: radio_figures(each) for name, each in phases.items()}
     return {"result": working.result(), "radio": radio, **outcome_figures(outcome)}

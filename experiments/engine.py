@@ -22,6 +22,7 @@ from cotenant.engine.network import Network
 from cotenant.engine.resources import Pool, timer
 from cotenant.gc.pairs import create_partitions
 from cotenant.gpu.device import Gpu, Stream
+from cotenant.gpu.gated import Gates
 from cotenant.hbm_guard.holds import TABLE_DTYPE
 from cotenant.tenants.engine import BATCH, NUM_LAYERS, WIDTH
 from cotenant.tenants.flooder import Flooder
@@ -62,10 +63,9 @@ class Bench:
         self.gpu, self.pool, self.cublas = gpu, Pool(gpu), Cublas(gpu)
         table = np.zeros(1, TABLE_DTYPE)
         table["trust_ns"] = _TRUST_NS
-        gatings: Figures = {"plain": (), "timetable": (gpu.upload(table),)}
-        gatings["flag"] = (gpu.upload(table), Gate.FLAG)
+        builds = {"plain": None, "timetable": Gates(gpu.upload(table)), "flag": Gates(gpu.upload(table), Gate.FLAG)}
         self.ladders = {
-            precision: {name: Ladder(gpu, self.pool, precision, *gating) for name, gating in gatings.items()}
+            precision: {name: Ladder(gpu, self.pool, precision, gates) for name, gates in builds.items()}
             for precision in Precision
         }
 

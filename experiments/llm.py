@@ -6,21 +6,22 @@ Each part starts ``vllm serve`` once. Those of one command share a baseline, the
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
-from cotenant.app.job import read_job
+from cotenant.app.job import Job, read_job
 from cotenant.base.errors import CotenantError
 from cotenant.base.modes import TIER_STEP, Mode
 from cotenant.base.storage import cache_dir
 from cotenant.cli.console import interruptible
+from cotenant.gc.pairs import build_for_step
 from cotenant.report.page.results import HEADLINE_SLOTS
 from cotenant.report.statistics import Statistics
+from cotenant.scenarios.synthetic import workload as synthetic
 from cotenant.sizer.policy import Policy
-from cotenant.tenants import preload
 from cotenant.tenants.adapters.hooks import wants_own_attention
 from cotenant.tenants.command import Command
 from cotenant.tenants.joining import JoinInfo
@@ -35,6 +36,8 @@ from experiments.store import Figures, Runs, measure_parts
 
 # With no tokenizer, vLLM does not check a prompt, and a token outside the vocabulary ends it.
 MODELS = [name for name, (*_, vocabulary) in llamas.SHAPES.items() if vocabulary > TOKEN_IDS[-1]]
+SCENARIOS = ("typical", "massive-tdd", "memory", "massive", "bursty")
+NOTICE_MS = 2.0  # a real cell's, and the default lookahead
 ALONE_S = 8.0  # of rounds, where no slots are counted
 # What vLLM's log says as each phase of its start begins.
 _PHASES = {
@@ -77,16 +80,24 @@ class Server:
         self._load = Load(f"http://127.0.0.1:{port}", self._ended)
         self._command: Command | None = None
 
-    def start(self, join_info: JoinInfo | None, slice_us: float = preload.SLICE_US) -> None:
+    def start(self, join_info: JoinInfo | None) -> None:
         def watch() -> None:
             while command.is_running and not self._interrupt.wait(0.1):
                 pass
             self._ended.set()
 
-        self._command = command = Command(self._arguments, join_info, slice_us=slice_us)
+        self._command = command = Command(self._arguments, join_info)
         threading.Thread(target=watch, daemon=True).start()
+        self.warm_up()
+
+    def warm_up(self) -> None:
+        """Run one round that is not measured."""
         self._load.warm_up()
         self._require_running()
+
+    def cancel(self) -> None:
+        """Make the other methods fail once the current round is over."""
+        self._ended.set()
 
     def _require_running(self) -> None:
         if self._ended.is_set():
@@ -120,79 +131,57 @@ def _retained(run: Figures, stock: Figures) -> Figures:
     return {"retained": tokens["per_s"] / stock["per_s"], "retained_decoding": decoding, **run}
 
 
-def _measure(bench: Bench, server: Server, stock: Figures, policy: Policy) -> Figures:
+def _job(scenario: str) -> Job:
+    """Read a scenario. A synthetic load gives only `NOTICE_MS` of notice, whatever its file says."""
+    job = read_job(scenario)
+    if job.scenario.kind != "synthetic":
+        return job
+    options = replace(synthetic.read_options(job.scenario, None), notice_ms=NOTICE_MS)
+    return replace(job, workload=synthetic.spec(options, job.seed))
+
+
+def _measure(bench: Bench, server: Server, mode: Mode, *, warms_up: bool) -> Figures:
+    """Measure rounds beside the radio. If a round ``warms_up`` first, the radio's figures for it are in ``phases``."""
+    phase = ["warm-up" if warms_up else "run"]
+
     def rounds(phases: dict[str, Statistics]) -> Figures:
-        return server.measure(lambda _: phases["run"].work_slots >= bench.work_slots)
+        if warms_up:
+            server.warm_up()
+            phase[0] = "run"
+        return server.measure(lambda _: "run" in phases and phases["run"].work_slots >= bench.work_slots)
 
-    run = beside(bench, policy, rounds, lambda: "run")
-    return _retained({**run.pop("result"), **run, "radio": run["radio"]["run"]}, stock)
-
-
-@contextmanager
-def _started(
-    setting: Setting, name: str, bench: Bench, policy: Policy, join_info: JoinInfo, slice_us: float = preload.SLICE_US
-) -> Iterator[tuple[Server, Figures]]:
-    """Start a server while the radio runs. The figures are the radio's, by the start's phases."""
-    with closing(Server(setting, name, bench.supervisor.interrupt)) as server:
-        starting = beside(bench, policy, lambda _: server.start(join_info, slice_us), server.phase)
-        yield server, {"terms": asdict(join_info.config), "phases": starting["radio"]}
+    run = beside(bench, Policy(mode, bench.deadline_us), rounds, lambda: phase[0], server.cancel)
+    return {**run.pop("result"), **run, "radio": run["radio"].pop("run"), "phases": run["radio"]}
 
 
-def on_one_server(setting: Setting, planned_for: str, scenarios: Sequence[str], *, with_idle: bool = False) -> Runs:
-    """Measure one server beside several scenarios, and ``with_idle`` also while the radio has no work.
+def serve(setting: Setting, scenarios: Sequence[str], mode: Mode = Mode.FULL, sm_step: int = TIER_STEP) -> Runs:
+    """Measure the stock server, and then one server with no radio work and beside each scenario.
 
-    The server gets the tiers and the gap between holds of ``planned_for``, and starts beside the first scenario.
+    That server starts beside the first scenario. The radio's figures for the start are kept by its phases.
     """
     stock = setting.stock
-    with ExitStack() as stack:
-        bench = stack.enter_context(open_bench(read_job(planned_for), setting.work_slots))
-        policy = Policy(Mode.FULL, bench.deadline_us)
-        join_info = bench.supervisor.join_info(policy, bench.model)
-        if scenarios[0] != planned_for:
-            bench = bench.switch_to(read_job(scenarios[0]))
-        server, start = stack.enter_context(_started(setting, planned_for, bench, policy, join_info))
-        yield f"start for {planned_for}", start
-        if with_idle:
-            yield "no radio work", _retained(server.measure(_is_long_enough), stock)
-        for scenario in scenarios:
-            if scenario != scenarios[0]:
-                bench = bench.switch_to(read_job(scenario))
-            yield scenario, _measure(bench, server, stock, policy) | {"planned_for": planned_for}
-
-
-def shared(setting: Setting) -> Runs:
-    """One server on the terms of ``bursty``, which cover the other loads here."""
-    yield "stock", {"tokens": setting.stock}
-    yield from on_one_server(setting, "bursty", ("typical", "memory", "bursty"), with_idle=True)
-
-
-def on_own_terms(
-    name: str, scenario: str, mode: Mode, setting: Setting, sm_step: int = TIER_STEP, slice_us: float = preload.SLICE_US
-) -> Runs:
-    """A server for one scenario and mode. It starts beside that radio."""
-    stock = setting.stock
     yield "stock", {"tokens": stock}
-    with ExitStack() as stack:
-        bench = stack.enter_context(open_bench(read_job(scenario), setting.work_slots, sm_step))
+    with (
+        open_bench(_job(scenarios[0]), setting.work_slots, sm_step) as bench,
+        closing(Server(setting, build_for_step(mode, sm_step), bench.supervisor.interrupt)) as server,
+    ):
         if mode != Mode.FULL:  # it is ready for that one, and a finer step must keep the model that it was given
             bench = bench.in_mode(mode)
         policy = Policy(mode, bench.deadline_us)
         join_info = bench.supervisor.join_info(policy, bench.model)
-        server, start = stack.enter_context(_started(setting, name, bench, policy, join_info, slice_us))
-        yield "start", start
-        yield scenario, _measure(bench, server, stock, policy)
+        start = beside(bench, policy, lambda _: server.start(join_info), server.phase, server.cancel)
+        yield "start", {"sharing": asdict(join_info.config), "phases": start["radio"], "failures": start["failures"]}
+        yield "no radio work", _retained(server.measure(_is_long_enough), stock)
+        for scenario in scenarios:
+            if is_new := scenario != scenarios[0]:
+                bench = bench.switch_to(_job(scenario), mode)
+            yield scenario, _retained(_measure(bench, server, mode, warms_up=is_new), stock)
 
 
 PARTS: dict[str, Callable[[Setting], Runs]] = {
-    "shared": shared,
-    "typical": partial(on_own_terms, "typical", "typical", Mode.FULL),
-    "massive": partial(on_own_terms, "massive", "massive", Mode.FULL),
-    "steps": partial(on_own_terms, "steps", "memory", Mode.FULL, sm_step=2),
-    "slices": partial(on_own_terms, "slices", "bursty", Mode.FULL, slice_us=500),
-    **{
-        f"beaver-{scenario}": partial(on_own_terms, f"beaver-{scenario}", scenario, Mode.BEAVER)
-        for scenario in ("typical", "massive", "memory")
-    },
+    "full": partial(serve, scenarios=SCENARIOS),
+    "beaver": partial(serve, scenarios=("typical", "massive", "memory"), mode=Mode.BEAVER),
+    "steps": partial(serve, scenarios=("memory",), sm_step=2),
 }
 
 

@@ -12,7 +12,6 @@ from cotenant.app.arguments import Span
 from cotenant.app.job import read_job
 from cotenant.base.modes import Mode, Program
 from cotenant.host.built_in import measure_baseline
-from cotenant.sizer.policy import Policy
 from experiments.bench import open_bench
 from experiments.parts import entry_point, parse, parser_of
 from experiments.store import Runs, measure_parts
@@ -25,7 +24,7 @@ def replay(scenario: str, traffic: Sequence[Path], seconds: float) -> Runs:
     with open_bench(job, 0) as bench:
         bench = replace(bench, length=Span(None, None, seconds).length(job.slot_us, None))
         engine = measure_baseline(bench.supervisor, Program.ENGINE)
-        peak = bench.supervisor.join_info(Policy(Mode.FULL, bench.deadline_us), bench.model).config.tiers[-1]
+        peak = bench.smallest_tier(Mode.FULL, hold=True)
         traces = {"traffic": [each.name for each in traffic]}
         yield "full", bench.run(Mode.FULL, engine) | traces
         yield "static", bench.run(Mode.FULL, engine, peak) | traces

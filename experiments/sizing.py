@@ -17,12 +17,11 @@ from cotenant.host.built_in import Baseline, measure_baseline
 from cotenant.host.run import host_run
 from cotenant.report.page.results import POINT_SLOTS
 from cotenant.scheduler.slots import Records
-from cotenant.sizer.policy import Policy, SharingConfig
+from cotenant.sizer.policy import Policy
 from experiments.bench import Bench, Kept, open_bench, radio_figures
 from experiments.parts import entry_point, parse, parser_of
 from experiments.store import Figures, Runs, measure_parts
 
-OVERLOAD_DEADLINE_US = 220
 STRESSORS = (Program.FLOODER, Program.FMA)
 
 _CHOICES, _PASSES = 20_000, 9
@@ -35,10 +34,6 @@ def _run(bench: Bench, policy: Policy, program: Program, *, gated: bool = True) 
         host_run(bench.supervisor, policy, bench.model, bench.length, kept.add)
     bench.supervisor.check_interrupt()
     return {"radio": radio_figures(kept)}, kept.ran()
-
-
-def _terms(bench: Bench, *, always_hold: bool) -> SharingConfig:
-    return bench.supervisor.join_info(Policy(Mode.FULL, bench.deadline_us, always_hold=always_hold), bench.model).config
 
 
 def choice(bench: Bench) -> Runs:
@@ -55,8 +50,7 @@ def choice(bench: Bench) -> Runs:
         plan = Policy(Mode.FULL, bench.deadline_us).plan(
             profile.model(workload.kinds), workload, supervisor.radio.tiers, profile.num_sms, True
         )
-        native = replace(plan.sizer, floor=0).native  # with no floor, it has more to compare
-        time_ns = np.median([native.choose_each(counts)[1] for _ in range(_PASSES)]) / _CHOICES
+        time_ns = np.median([plan.sizer.native.choose_each(counts)[1] for _ in range(_PASSES)]) / _CHOICES
         yield f"{scenario}, {cells} cells", {"kinds": len(workload.kinds), "ns": round(time_ns)}
     families = {kind.family: profile.relatives(kind) for kind in workload.kinds}
     yield (
@@ -81,8 +75,8 @@ def plans(bench: Bench) -> Runs:
 
 
 def response(bench: Bench) -> Runs:
-    """``memory`` beside two unlike co-tenants: with the sizer's own choice, and fixed on either of its candidates."""
-    held_tier, no_hold_tier = _terms(bench, always_hold=True).tiers[-1], _terms(bench, always_hold=False).no_hold_tier
+    """``memory`` beside two unlike co-tenants: with the sizer's choice, and on the smallest tier, held or not."""
+    held_tier, no_hold_tier = (bench.smallest_tier(Mode.FULL, hold=hold) for hold in (True, False))
     for program in STRESSORS:
         baseline = measure_baseline(bench.supervisor, program)
         yield f"{program}, learning", bench.lasting(LEARNING_SLOTS).run(Mode.FULL, baseline)
@@ -91,14 +85,12 @@ def response(bench: Bench) -> Runs:
 
 
 def online(bench: Bench) -> Runs:
-    """``memory`` beside a flooder that ignores its holds, which the sizer is not told; and with too little time."""
+    """``memory`` beside a flooder that ignores its holds, which the sizer is not told."""
     policy = Policy(Mode.FULL, bench.deadline_us, always_hold=True)
-    fixed = replace(policy, tier=_terms(bench, always_hold=True).tiers[-1])
+    fixed = replace(policy, tier=bench.smallest_tier(Mode.FULL, hold=True))
     run, records = _run(bench, policy, Program.FLOODER, gated=False)
     yield "drift", run | {"first_larger_tier": int((records["tier"] > records["tier"][0]).argmax()) or None}
     yield "drift, fixed tier", _run(bench, fixed, Program.FLOODER, gated=False)[0]
-    run, records = _run(bench, replace(policy, deadline_us=OVERLOAD_DEADLINE_US), Program.FLOODER)
-    yield "overload", run | {"first_unclaimed": int((records["claimed_tier"] == 0).argmax())}
 
 
 def _on_memory(part: Callable[[Bench], Runs], work_slots: int) -> Runs:

@@ -19,6 +19,7 @@ from cotenant.base.errors import CotenantError
 from cotenant.gc.pairs import create_partitions
 from cotenant.gpu.device import Gpu, Stream
 from cotenant.gpu.driver import cu
+from cotenant.gpu.gated import Gates
 from cotenant.hbm_guard.holds import MAX_WAIT_NS
 from cotenant.scheduler.radio import DRAIN_NS
 from cotenant.scheduler.slot_io import SlotIo
@@ -127,7 +128,7 @@ class Bench:
         time_us = self._runner.gpu_time_us(workload.slots(), sms, repeats=3)
         period_us = max(workload.slot_us, 1.5 * time_us)
         steps = (Step(work, sms, held) for work in islice(workload.slots(), _WARM_UP + slots))
-        pace = _native.Pace(round(1000 * period_us), 4, 4, MAX_WAIT_NS - DRAIN_NS, DRAIN_NS, 0)
+        pace = _native.Pace(round(1000 * period_us), 4, MAX_WAIT_NS - DRAIN_NS, DRAIN_NS, 0)
         batches, counters = [], Counter[str]()
 
         def keep(records: Records, checks: Counter[str]) -> bool:
@@ -150,7 +151,7 @@ class Bench:
     def flooded(self, sms: int) -> Iterator[None]:
         """Run the gated flooder on all the other SMs, for about half a second."""
         if not self._flooder:
-            self._flooder = Flooder(self._gpu, self._timetable.holds)
+            self._flooder = Flooder(self._gpu, Gates(self._timetable.holds))
             self._halves = create_partitions(self._gpu, "cotenant")
         stream = self._halves[sms]
         for _ in range(_FLOOD_STEPS):

@@ -14,7 +14,6 @@ from cotenant.gpu.device import Gpu
 from cotenant.hbm_guard.rewriter import Gating
 from cotenant.host.built_in import Baseline, measure_baseline
 from cotenant.report.page.results import ALLOWED_MISS_RATE
-from cotenant.sizer.policy import Policy
 from experiments import llamas, llm
 from experiments.bench import Bench, open_bench
 from experiments.gates import bench as gates
@@ -31,16 +30,14 @@ STRESSORS = (Program.FMA, Program.FLOODER)
 STRESSED = ("massive-tdd", "memory")
 STATIC = "static"
 
-# These leave the radio its memory. The baseline has them too, and they hold the load's KV cache many times over.
+# These leave the radio its memory, and hold the load's whole KV cache. The baseline has them too.
 _VLLM_OPTIONS = {
     "8b": "--gpu-memory-utilization 0.6",
-    "70b": "--max-model-len 8192 --kv-cache-memory-bytes 25769803776 --gpu-memory-utilization 0.5",
+    "70b": "--max-model-len 8192 --kv-cache-memory-bytes 25769803776 --gpu-memory-utilization 0.5"
+    # A step of the load decodes at most 64 requests, or else prefills. Up to 64, these are vLLM's own sizes.
+    " --cudagraph-capture-sizes 1 2 4 8 16 24 32 40 48 56 64 128 256 512",
 }
-# A server's tiers are fixed at its start, so each model needs two: by the scenario that it is planned for, its rows.
-_SERVERS = {
-    "8b": {"bursty": ("typical", "memory", "bursty"), "massive-tdd": ("massive-tdd", "massive")},
-    "70b": {"memory": ("typical", "memory"), "massive-tdd": ("massive-tdd",)},
-}
+_SCENARIOS = {"8b": llm.SCENARIOS, "70b": ("typical", "massive-tdd", "memory")}
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,18 +49,15 @@ class Options:
 def _vllm(model: str, options: Options) -> Runs:
     os.environ.update(llamas.ENVIRONMENT)
     setting = llm.Setting(model, _VLLM_OPTIONS[model].split(), options.work_slots, options.logs)
-    yield "stock", {"tokens": setting.stock}
-    for planned_for, scenarios in _SERVERS[model].items():
-        yield from llm.on_one_server(setting, planned_for, scenarios, with_idle=planned_for == "bursty")
+    return llm.serve(setting, _SCENARIOS[model])
 
 
-def best_static_split(bench: Bench, baseline: Baseline) -> Figures:
+def best_static_split(bench: Bench, baseline: Baseline, alone: int) -> Figures:
     """Return the run on the smallest fixed tier that holds the deadline, or on the largest if none does.
 
-    The search starts one tier below what the radio needs alone, and a run ends as soon as it has missed too many.
+    The search starts one tier below what the radio needs ``alone``, and a run ends once it has missed too many.
     """
     tiers, allowed = bench.supervisor.radio.tiers, int(ALLOWED_MISS_RATE * bench.work_slots)
-    alone = bench.supervisor.join_info(Policy(Mode.RADIO_ONLY, bench.deadline_us), bench.model).config.tiers[-1]
     for tier in tiers[max(tiers.index(alone) - 1, 0) : -1]:
         if (run := bench.run(Mode.PARTITION, baseline, tier, max_misses=allowed))["radio"]["misses"] <= allowed:
             return run
@@ -76,9 +70,10 @@ def _stressors(options: Options) -> Runs:
         for scenario in STRESSED:
             if scenario != STRESSED[0]:
                 bench = bench.switch_to(read_job(scenario))
+            alone = bench.smallest_tier(Mode.RADIO_ONLY, hold=False)
             for each in baselines:
                 yield f"{each.program}, {scenario}, {Mode.FULL}", bench.run(Mode.FULL, each)
-                yield f"{each.program}, {scenario}, {STATIC}", best_static_split(bench, each)
+                yield f"{each.program}, {scenario}, {STATIC}", best_static_split(bench, each, alone)
             bench = bench.in_mode(Mode.BEAVER)
             for each in baselines:
                 yield f"{each.program}, {scenario}, {Mode.BEAVER}", bench.run(Mode.BEAVER, each)

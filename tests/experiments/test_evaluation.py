@@ -1,13 +1,18 @@
 """The experiments' commands, on the fake card. Only what they run and keep is checked, and no speed."""
 
+import threading
+from collections import Counter
+from itertools import islice
 from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
 
 from cotenant.app.job import read_job
+from cotenant.base.errors import CotenantError
 from cotenant.base.modes import Mode
-from experiments import endurance, limits, sizing
+from cotenant.report.summary import Outcome
+from experiments import beside, endurance, limits, llm, sizing
 from experiments.paper.__main__ import SCENARIOS
 from tests import support
 
@@ -78,13 +83,32 @@ def test_a_model_that_lacks_the_load_s_tokens_is_refused(cli):
 
 
 def test_a_server_s_parts_share_one_stock_baseline(experiment):
-    parts = experiment("llm", "8b", "shared", "steps", "beaver-memory", "--work-slots", 3)
+    parts = experiment("llm", "8b", "steps", "beaver", "--work-slots", 3)
     assert len({runs["stock"]["tokens"]["per_s"] for runs in parts.values()}) == 1
-    assert parts["steps"]["start"]["terms"]["sm_step"] == 2
-    assert parts["beaver-memory"]["start"]["terms"]["gate"] == "flag"
+    assert parts["steps"]["start"]["sharing"]["sm_step"] == 2
+    assert parts["beaver"]["start"]["sharing"]["gate"] == "flag"
     for runs in parts.values():
         assert runs["memory"]["retained"] == runs["memory"]["tokens"]["per_s"] / runs["stock"]["tokens"]["per_s"]
         assert runs["memory"]["radio"]["work_slots"] >= 3
+
+
+def test_a_server_meets_the_same_bursts_with_a_cell_s_notice():
+    shipped, used = (job.workload.build() for job in (read_job("bursty"), llm._job("bursty")))
+    assert used.notice_slots == 4
+    assert all(a.counts == b.counts for a, b in islice(zip(shipped.slots(), used.slots(), strict=True), 5000))
+
+
+def test_work_that_waits_for_slots_is_cancelled_when_the_radio_fails(monkeypatch):
+    def host_run(supervisor, policy, model, length, on_slots, *_):
+        on_slots([0], Counter())
+        return Outcome(["it crashed"])
+
+    monkeypatch.setattr(beside, "host_run", host_run)
+    monkeypatch.setattr(beside, "RadioTotals", Mock())
+    cancelled = threading.Event()
+    with pytest.raises(CotenantError, match="the radio ended early: it crashed"):
+        beside.beside(Mock(), None, lambda _: cancelled.wait(30), str, cancelled.set)
+    assert cancelled.is_set()
 
 
 def test_a_program_s_start_and_end_are_kept_apart_from_its_slots(experiment, fake_cli):

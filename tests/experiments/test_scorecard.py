@@ -31,10 +31,12 @@ def test_the_page_and_the_figure_show_the_stored_results():
     assert description(figure.PICTURE.read_bytes()) == json.loads(json.dumps(figure.points(parts))), advice
 
 
-def test_a_model_has_one_baseline_and_few_starts(experiment):
+def test_a_model_has_one_baseline_and_one_start(experiment):
     runs = experiment("scorecard.__main__", "llama-70b", "--work-slots", 3, out=OUT)["llama-70b"]
-    assert list(runs) == ["stock", "start for memory", "typical", "memory", "start for massive-tdd", "massive-tdd"]
-    for run in (runs[name] for name in ("typical", "memory", "massive-tdd")):
+    assert list(runs) == ["stock", "start", "no radio work", "typical", "massive-tdd", "memory"]
+    rows = [runs[name] for name in ("typical", "massive-tdd", "memory")]
+    assert [list(run["phases"]) for run in rows] == [[], ["warm-up"], ["warm-up"]]
+    for run in rows:
         assert run["retained"] == run["tokens"]["per_s"] / runs["stock"]["tokens"]["per_s"]
         assert run["radio"]["work_slots"] >= 3 and run["radio"]["share"] > 0
 
@@ -54,10 +56,9 @@ def test_the_best_static_split_is_the_smallest_that_holds(first_safe, tried):
         seen.append(tier)
         return {"tier": tier, "radio": {"misses": 20 if tier >= first_safe else 21}}
 
-    alone = SimpleNamespace(config=SimpleNamespace(tiers=[24]))
-    supervisor = SimpleNamespace(radio=SimpleNamespace(tiers=[8, 16, 24, 32, 40]), join_info=lambda *_: alone)
-    bench = SimpleNamespace(supervisor=supervisor, work_slots=20_000, deadline_us=500, model=None, run=run)
-    assert (rows.best_static_split(bench, None)["tier"], seen) == (tried[-1], tried)
+    supervisor = SimpleNamespace(radio=SimpleNamespace(tiers=[8, 16, 24, 32, 40]))
+    bench = SimpleNamespace(supervisor=supervisor, work_slots=20_000, run=run)
+    assert (rows.best_static_split(bench, None, 24)["tier"], seen) == (tried[-1], tried)
 
 
 def test_the_radios_share_is_its_sm_time_over_the_cards():
@@ -94,6 +95,12 @@ def test_parts_resume_at_one_commit_and_are_replaced_only_when_whole(measure):
     assert measure("new", 4, "a", "b") == {"a": ("new", 2), "b": ("new", 4)}
 
 
+def test_a_part_that_fails_has_printed_its_finished_rows(measure, capsys):
+    with pytest.raises(Interrupted):
+        measure("new", 2, "a", cut="a")
+    assert capsys.readouterr().out == 'a run {"value": 2}\n'
+
+
 @pytest.mark.parametrize("commit", ["abc-dirty", None])
 def test_uncommitted_code_is_always_measured(measure, commit):
     measure(commit, 1, "a")
@@ -108,7 +115,7 @@ def served(retained, tail_us):
 
 def test_a_table_and_a_figure_are_made_from_a_part():
     stock = {"tokens": served(1, 0)["tokens"]}
-    runs = {"stock": stock, "start for bursty": {}, "typical": served(0.9, 160.2), "memory": served(0.5, None)}
+    runs = {"stock": stock, "start": {}, "typical": served(0.9, 160.2), "memory": served(0.5, None)}
     parts = {"llama-8b": {"origin": {"gpu": "Card", "driver": "1", "commit": "abc"}, "runs": runs}}
     blocks = "".join(f"<!-- scorecard: {name} -->\nold\n<!-- end -->\n" for name in ("llama-8b", "gates"))
     assert page.filled(blocks, parts).splitlines() == [

@@ -63,7 +63,7 @@ def read_options(scenario: Scenario, cells: int | None) -> SyntheticOptions:
         min_cells=min(fewest, cells),
         min_dwell_ms=min_dwell_ms,
         max_dwell_ms=swing.number("max_dwell_ms", max(1000, min_dwell_ms), min_dwell_ms, 60_000),
-        notice_ms=swing.number("notice_ms", 100, 20, 125),
+        notice_ms=swing.number("notice_ms", 100, 2, 125),
     )
 
 
