@@ -90,11 +90,19 @@ int64_t claimed_tier(const Claims& claims, TierRange range = {}) {
     return least;
 }
 
+// Returns when a span is expected to end if its slot runs on the `claimed` tier, and not on its own.
+inline int64_t end_on(const Span& span, int64_t claimed) {
+    const bool is_slower = claimed && claimed < span.tier;
+    return is_slower ? std::min(span.lapse_ns, span.start_ns + (span.end_ns - span.start_ns) / claimed * span.tier) : span.end_ns;
+}
+
 // Radio: begins a span, and returns the tier to launch on. That is `planned`, unless a co-tenant has a claim.
 template <class Memory = SharedMemory>
 int64_t take(Span& span, const Claims& claims, int64_t planned, int64_t now_ns, TierRange range = {}) {
     if (now_ns < span.start_ns) Memory::store(span.start_ns, now_ns);
+    const Span announced = span;
     for (int64_t tier = planned, tries = 0;; ++tries) {
+        Memory::store(span.end_ns, end_on(announced, tier));
         Memory::store(span.tier, tier);
         Memory::fence();
         const int64_t claimed = claimed_tier<Memory>(claims, range), again = claimed ? claimed : planned;

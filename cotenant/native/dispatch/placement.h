@@ -47,7 +47,7 @@ constexpr int64_t kLaunchLatencyNs = 4'000;
 inline Estimate end_of(const Outlook::Slot& slot, bool is_for_hold) {
     const int64_t end_ns = is_for_hold ? slot.hold_end_ns : slot.end_ns;
     const int64_t lapse_ns = is_for_hold ? slot.hold_lapse_ns : slot.lapse_ns;
-    return {end_ns, std::min(lapse_ns, end_ns + 5'000 + std::max<int64_t>(0, end_ns - slot.start_ns) / 12)};
+    return {end_ns, std::min(lapse_ns, end_ns + 3'000 + std::max<int64_t>(0, end_ns - slot.start_ns) / 25)};
 }
 
 class Placer {
@@ -96,6 +96,7 @@ public:
 
 private:
     static constexpr int64_t kMarkerNs = 3'000, kResumeNs = 12'000;
+    static constexpr int64_t kGraceNs = 8'000;  // a slot's first kernel starts so long after its release
     static constexpr int64_t kWorthSwitchingNs = 40'000;  // a larger partition is taken only if it stays free so long
     static constexpr int64_t kLongestPartNs = 400'000;    // the error of a prediction grows with its length
     static constexpr int64_t kLongestWaitNs = 1'000'000;
@@ -115,7 +116,7 @@ private:
     int64_t needed(int64_t from_ns, int64_t until_ns) const {
         int64_t tier = outlook_.reserved;
         for (const Outlook::Slot& slot : outlook_.slots)
-            if (is_ahead(slot) && slot.needed_from_ns() < until_ns && slot.end_ns > from_ns) tier = std::max(tier, slot.tier);
+            if (is_ahead(slot) && slot.needed_from_ns() + kGraceNs < until_ns && slot.end_ns > from_ns) tier = std::max(tier, slot.tier);
         return tier;
     }
 
