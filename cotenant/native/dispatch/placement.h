@@ -6,11 +6,21 @@
 
 namespace cotenant {
 
+// A set of the spans that are in the timetable. They may end in any order.
+class SpanSet {
+public:
+    void add(const Outlook::Slot& slot) { keys_[slot.number % kSpans] = slot.number + 1; }
+    bool has(const Outlook::Slot& slot) const { return keys_[slot.number % kSpans] == slot.number + 1; }
+
+private:
+    int64_t keys_[kSpans] = {};
+};
+
 // Where and when the work that is already on the GPU ends.
 struct Cursor {
     int64_t tier = 0;  // 0 is the whole card
     int64_t expected_ns = 0, latest_ns = 0;
-    int64_t passed_slot = -1, passed_hold = -1;  // the last spans for whose end, and whose hold's, that work waits
+    SpanSet passed_slots, passed_holds;  // the spans for whose end, and whose hold's, that work waits
 };
 
 // What has been measured of this process.
@@ -108,9 +118,9 @@ private:
         int64_t switch_ns = 0;
     };
 
-    bool is_ahead(const Outlook::Slot& slot) const { return !slot.is_over && slot.number > cursor_.passed_slot; }
+    bool is_ahead(const Outlook::Slot& slot) const { return !slot.is_over && !cursor_.passed_slots.has(slot); }
     bool must_avoid_hold(const Outlook::Slot& slot) const {
-        return !work_.has_gates && slot.hold && is_ahead(slot) && slot.number > cursor_.passed_hold && outlook_.now_ns < slot.hold_lapse_ns;
+        return !work_.has_gates && slot.hold && is_ahead(slot) && !cursor_.passed_holds.has(slot) && outlook_.now_ns < slot.hold_lapse_ns;
     }
 
     int64_t needed(int64_t from_ns, int64_t until_ns) const {

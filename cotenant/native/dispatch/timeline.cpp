@@ -84,10 +84,9 @@ Site& Timeline::site_of(const Launch& launch) {
 }
 
 void Timeline::poll() {
-    const int64_t now = now_ns();
+    const int64_t now = now_ns(), num_spans = outlook_.num_spans;
     outlook_.read(table_, claims_, claim_, now, num_sms_);
-    if (cursor_.passed_slot >= outlook_.num_spans || cursor_.passed_hold >= outlook_.num_spans)
-        cursor_.passed_slot = cursor_.passed_hold = -1;  // the host has cleared the timetable
+    if (outlook_.num_spans < num_spans) cursor_.passed_slots = cursor_.passed_holds = {};  // a new radio has cleared the timetable
     collect(now);
     if (!open_.parts.empty() && now - last_issue_ns_ > kIdleNs) close_piece();
     const auto is_claimed = [](const Piece& each) { return each.is_claimed; };
@@ -191,7 +190,7 @@ void Timeline::wait(const Placement& placement) {
                                     ? Condition{word(kReleased), unsigned(slot.hold), 1u << 31, on_gpu(slot.hold_lapse_ns)}
                                     : Condition{word(ended_offset(slot.number)), unsigned(slot.signal), slot.signal != 0, on_gpu(slot.lapse_ns)};
     close_piece(placement.next_tier, condition, end_of(slot, placement.is_for_hold));
-    (placement.is_for_hold ? cursor_.passed_hold : cursor_.passed_slot) = slot.number;
+    (placement.is_for_hold ? cursor_.passed_holds : cursor_.passed_slots).add(slot);
     predict();
 }
 
