@@ -1,12 +1,12 @@
 // Runs the real timeline beside a model of the card and the radio, on a virtual clock. It prints figures as JSON.
-// Usage: simulation WORK PATTERN TIER SLOT_US HOLD_US [stalls]. In PATTERN, each U is a slot with work.
+// Usage: simulation WORK PATTERN TIER SLOT_US HOLD_US [stalls|overruns]. In PATTERN, each U is a slot with work.
 #include <cstdio>
 #include <cstring>
 #include <map>
 #include <random>
 
-#include "cotenant/native/dispatch/timeline.h"
-#include "cotenant/native/holds.h"
+#include "cotenant/native/dispatch/piece.cpp"
+#include "cotenant/native/dispatch/timeline.cpp"
 
 using namespace cotenant;
 
@@ -29,7 +29,8 @@ struct Queued {
     Marker marker;
 };
 std::deque<Queued> queued;
-int64_t switch_ns;
+std::string trouble;
+int64_t launches;
 
 struct Radio {
     std::string pattern;
@@ -127,7 +128,7 @@ Launch kernel(double whole_us, Shape shape, bool has_gates, int64_t enough_sms =
         const double units = target.end - target.first, work_ns = whole_us * kUs * units / shape.units;
         const double by_sms_ns = whole_us * kUs * double(shape.turns(target.num_sms, uint32_t(units)) * shape.workers(enough_sms)) /
                                  double(shape.units * shape.blocks_per_unit);
-        const double gap_ns = units < shape.units ? 2 * kUs : 0;
+        const double gap_ns = (units < shape.units ? 2 * kUs : 0) + (trouble == "overruns" && ++launches % 499 == 0 ? 30 * kUs : 0);
         return enqueue(target.stream, {0, 0, std::max(work_ns, by_sms_ns) * noise(0.02) + gap_ns - kUs / 2, work_ns, has_gates, false, {}});
     };
     return {new Function{"", has_gates ? kGated : 0u, CUfunction(1)}, shape, ++key, issue};
@@ -147,12 +148,12 @@ std::vector<Launch> step_of(const std::string& work) {
 
 int main(int count, char** arguments) {
     radio = {arguments[2], atoi(arguments[3]), atoi(arguments[4]) * kUs, atoi(arguments[5]) * kUs};
-    table.worst = kWorst;
+    table.worst = kWorst, trouble = count > 6 ? arguments[6] : "";
     Timeline timeline({table, claims, 0, CUdeviceptr(holds), nullptr, kTierStep, true, false}, Cleanup::never());
     const std::vector<Launch> step = step_of(arguments[1]);
     size_t next = 0;
     for (uint32_t done = 0; clock_ns < kEndNs;) {
-        if (count > 6 && rng() % 4000 == 0) pass(rng() % 5000 * kUs);
+        if (trouble == "stalls" && rng() % 4000 == 0) pass(rng() % 5000 * kUs);
         const uint32_t before = done;
         timeline.poll();
         check(timeline.advance(step[next], done), "a launch");

@@ -1,0 +1,70 @@
+"""The timeline, beside a model of the card and the radio. The clock is virtual, so each run gives the same figures."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests import cache
+from tests.support import ROOT, cuda_headers
+
+pytestmark = pytest.mark.slow
+
+OVERRUN_US = 30  # what the sizer allows
+WORKS = ("fma", "decode", "prefill", "library")
+# A pattern, and each slot's tier, length and hold.
+TDD, TDD_WHOLE_CARD, HELD = ("DDDUU", 56, 220, 0), ("DDDUU", 132, 120, 0), ("U", 56, 360, 75)
+
+
+@pytest.fixture(scope="module")
+def simulate(tmp_path_factory):
+    program = tmp_path_factory.mktemp("simulation") / "simulation"
+    cache.build(
+        "g++",
+        *("-std=c++17", "-O1", f"-I{ROOT}", f"-I{cuda_headers()}", Path(__file__).with_name("simulation.cpp")),
+        output=program,
+    )
+    return lambda *arguments: json.loads(subprocess.check_output([program, *map(str, arguments)], timeout=60))
+
+
+@pytest.mark.parametrize("work", WORKS)
+@pytest.mark.parametrize("radio", [TDD, TDD_WHOLE_CARD])
+def test_a_co_tenant_gets_the_sms_that_the_radio_is_not_using(simulate, work, radio):
+    _, tier, slot_us, _ = radio
+    figures = simulate(work, *radio)
+    assert figures["kept"] > 1 - tier / 132 * 2 * slot_us / 2500 - 0.08
+    assert figures["delay_max_us"] <= OVERRUN_US
+    assert figures["claimed"] == 0
+
+
+@pytest.mark.parametrize("work", WORKS)
+def test_work_with_gates_or_without_keeps_out_of_holds(simulate, work):
+    figures = simulate(work, *HELD)
+    assert figures["contended"] < 0.05
+    assert figures["delay_max_us"] <= OVERRUN_US
+    assert figures["kept"] > 0.4
+
+
+@pytest.mark.parametrize("work", WORKS)
+def test_a_stalled_dispatcher_costs_the_radio_nothing(simulate, work):
+    figures = simulate(work, *TDD, "stalls")
+    assert figures["kept"] < 0.7
+    assert figures["delay_max_us"] <= OVERRUN_US
+
+
+@pytest.mark.parametrize("radio", [TDD, HELD])
+def test_the_margin_covers_a_launch_that_overruns_and_no_gate_then_waits_on_the_radios_sms(simulate, radio):
+    assert 0 < simulate("decode", *radio, "overruns")["delay_max_us"] <= OVERRUN_US
+
+
+@pytest.mark.parametrize("radio", [TDD, TDD_WHOLE_CARD, HELD])
+def test_a_long_kernel_that_cannot_be_cut_runs_under_a_claim(simulate, radio):
+    figures = simulate("long", *radio)
+    assert (figures["claimed"], figures["delay_max_us"]) == (1, 0)
+    assert figures["kept"] > 0.25
+
+
+def test_a_co_tenant_measures_how_it_follows_its_sms(simulate):
+    assert simulate("fma", *TDD)["elasticity"] == pytest.approx(1, abs=0.1)
+    assert simulate("decode", *TDD)["elasticity"] < 0.4
