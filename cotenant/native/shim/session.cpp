@@ -98,7 +98,8 @@ void before_exit() {
 }
 
 void Session::before_exit() {
-    if (exit_ != Exit::kNot) return;
+    // A child of vfork shares this memory, and calls _exit if its program is not found.
+    if (getpid() != pid_ || exit_ != Exit::kNot) return;
     exit_ = queue.wait(*queue.barrier(), kLastWorkNs) ? Exit::kAsked : Exit::kAbandoned;
     poll_until([&] { return exit_ == Exit::kDrained; }, kFinalDrainNs);
 }

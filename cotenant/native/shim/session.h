@@ -39,6 +39,7 @@ private:
     bool drain(int64_t timeout_ns);
     void send_report();
 
+    const pid_t pid_ = getpid();
     Link link_;
     const Message welcome_;
     const Timetable& table_;
