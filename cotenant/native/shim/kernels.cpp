@@ -59,16 +59,17 @@ std::string readable(const char* name) {
 Function& describe(CUfunction given) {
     const Scope scope(primary_context());
     const char* name = nullptr;
-    CUfunction handle = given;
-    const bool is_function = !REAL(cuFuncGetName)(&name, given);
-    if (!is_function && (REAL(cuKernelGetName)(&name, CUkernel(given)) || REAL(cuKernelGetFunction)(&handle, CUkernel(given))))
-        throw Error("a launch names no kernel", CUDA_ERROR_INVALID_HANDLE);
+    const CUfunction handle = loaded_function(given);
+    if (!handle || REAL(cuFuncGetName)(&name, handle)) throw Error("a launch names no kernel", CUDA_ERROR_INVALID_HANDLE);
+    REAL(cuFuncLoad)(handle);
     const auto [traits, ranged] = gating_of(given, name);
     Function function{readable(name), traits, given, ranged};
     function.loaded = handle;
     std::vector<size_t> layout;
-    for (size_t offset, size; !REAL(cuFuncGetParamInfo)(handle, function.parameters.size(), &offset, &size);)
+    CUresult status;
+    for (size_t offset, size; !(status = REAL(cuFuncGetParamInfo)(handle, function.parameters.size(), &offset, &size));)
         function.parameters.push_back({offset, size}), layout.insert(layout.end(), {offset, size});
+    if (status != CUDA_ERROR_INVALID_VALUE) check(status, "cuFuncGetParamInfo");
     const std::lock_guard lock(kernels().mutex);
     Function& kept = kernels().known.try_emplace({given, name, traits, ranged, layout}, function).first->second;
     kept.loaded = handle, kept.ranged_shared_bytes = 0;
@@ -129,6 +130,16 @@ std::vector<void*> unpacked(const Function& function, void** extra) {
 }
 
 }  // namespace
+
+// Some calls for functions take a kernel too, so a handle counts as a function's only if two of them do.
+CUfunction loaded_function(CUfunction handle) {
+    CUmodule module;
+    int threads;
+    const bool is_function = !REAL(cuFuncGetModule)(&module, handle);
+    if (is_function && !REAL(cuFuncGetAttribute)(&threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, handle)) return handle;
+    CUfunction function;
+    return !REAL(cuKernelGetFunction)(&function, CUkernel(handle)) ? function : is_function ? handle : nullptr;
+}
 
 KernelCall read_kernel(CUfunction handle, const CUlaunchConfig& config, void** values, void** extra, int64_t guess_ns) {
     Function& function = function_of(handle);

@@ -14,6 +14,9 @@ struct KernelCall {
     bool is_invalid;  // by the limits that the shim knows
 };
 
+// Returns the function for a function's handle or a library kernel's, or null. It needs a Scope of the primary context.
+CUfunction loaded_function(CUfunction handle);
+
 // `values` and `extra` are as for cuLaunchKernel. It throws if the kernel or its arguments are invalid.
 KernelCall read_kernel(CUfunction handle, const CUlaunchConfig& config, void** values, void** extra, int64_t guess_ns);
 

@@ -45,13 +45,6 @@ int submit_on_gpu(const Hook& hook, CUstream stream, Launch launch, bool is_on_g
     return is_on_gpu || hook.has("Async") ? 0 : session.finish(session.queue.barrier(stream, false));
 }
 
-// Returns the function for either kind of handle, or null.
-CUfunction as_function(uintptr_t handle, bool is_kernel) {
-    CUfunction function = as<CUfunction>(handle);
-    if (const char* name; !is_kernel && !REAL(cuFuncGetName)(&name, function)) return function;
-    return REAL(cuKernelGetFunction)(&function, as<CUkernel>(handle)) ? nullptr : function;
-}
-
 }  // namespace
 
 int launch_kernel(const Hook& hook, Arguments& a) {
@@ -75,7 +68,7 @@ int set_attribute(const Hook& hook, Arguments& a) {
     const bool is_of_kernel = hook.has("Kernel");
     const int attribute = int(a[!is_of_kernel]), value = int(a[is_of_kernel ? 1 : 2]);
     const Scope scope(primary_context());
-    const CUfunction function = as_function(a[is_of_kernel ? 2 : 0], is_of_kernel);
+    const CUfunction function = loaded_function(as<CUfunction>(a[is_of_kernel ? 2 : 0]));
     if (!function) return hook.forward(a);
     if (attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)
         return set_shared_limit(function, value, [&] { return CUresult(hook.forward(a)); });
@@ -85,7 +78,7 @@ int set_attribute(const Hook& hook, Arguments& a) {
 int get_attribute(const Hook& hook, Arguments& a) {
     if (const int status = hook.forward(a); status || int(a[1]) != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) return status;
     const Scope scope(primary_context());
-    if (const CUfunction function = as_function(a[2], hook.has("Kernel"))) *as<int*>(a[0]) = get_shared_limit(function);
+    if (const CUfunction function = loaded_function(as<CUfunction>(a[2]))) *as<int*>(a[0]) = get_shared_limit(function);
     return 0;
 }
 

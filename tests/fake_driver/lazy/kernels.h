@@ -216,7 +216,7 @@ CUresult cuLibraryGetKernel(CUkernel* kernel, CUlibrary library, const char* nam
     return cuModuleGetFunction(&function, CUmodule(library), name) ?: give(kernel, function->kernel);
 }
 
-// Each call takes either a CUfunction or a CUkernel, and refuses the other.
+// Each call takes either a CUfunction or a CUkernel, and refuses the other. A driver need not, so one takes both.
 #define NEEDS_FUNCTION \
     if (is_kernel(function)) return CUDA_ERROR_INVALID_HANDLE
 #define NEEDS_KERNEL                                                      \
@@ -226,10 +226,8 @@ CUresult cuFuncGetModule(CUmodule* module, CUfunction function) {
     NEEDS_FUNCTION;
     return give(module, function->module);
 }
-CUresult cuFuncGetName(const char** name, CUfunction function) {
-    NEEDS_FUNCTION;
-    return give(name, function->name.c_str());
-}
+CUresult cuFuncGetName(const char** name, CUfunction handle) { return give(name, function_of(handle)->name.c_str()); }
+SUCCEEDS(cuFuncLoad)
 CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t* offset, size_t* size) {
     NEEDS_FUNCTION;
     if (index >= function->parameters.size()) return CUDA_ERROR_INVALID_VALUE;
