@@ -2,6 +2,7 @@
 
 #include <cxxabi.h>
 
+#include <climits>
 #include <map>
 #include <tuple>
 #include <utility>
@@ -43,11 +44,18 @@ Kernels& kernels() {
 // It needs the lock.
 SharedLimit& shared_limit(CUfunction function) {
     SharedLimit& limit = kernels().shared_limits[function];
-    if (int bytes = 0; !limit.is_checked) {
+    if (int bytes = INT_MAX; !limit.is_checked) {
         REAL(cuFuncGetAttribute)(&bytes, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, function);
         limit = {bytes == limit.driver ? limit.program : bytes, bytes, true};
     }
     return limit;
+}
+
+// It needs the lock. A library may have raised the limit in a way that is not hooked, so a refusal asks the driver again.
+bool is_over_limit(CUfunction function, unsigned bytes) {
+    if (!bytes || bytes <= unsigned(shared_limit(function).program)) return false;
+    shared_limit(function).is_checked = false;
+    return bytes > unsigned(shared_limit(function).program);
 }
 
 std::string readable(const char* name) {
@@ -101,7 +109,7 @@ Config config_of(const Function& function, const CUlaunchConfig& config) {
     bool is_over;
     {
         const std::lock_guard lock(kernels().mutex);
-        is_over = config.sharedMemBytes && config.sharedMemBytes > unsigned(shared_limit(function.loaded).program);
+        is_over = is_over_limit(function.loaded, config.sharedMemBytes);
         if (const auto found = kernels().configs.find(key); found != kernels().configs.end())
             return {found->second.resident, found->second.is_accepted, is_over};
     }
