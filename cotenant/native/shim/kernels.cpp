@@ -120,20 +120,21 @@ Config config_of(const Function& function, const CUlaunchConfig& config) {
     return kernels().configs[key] = {unsigned(resident), std::make_shared<std::atomic<bool>>(false), is_over};
 }
 
-// Returns the addresses of the arguments in the buffer that `extra` names.
+// Returns the addresses of the arguments that `extra` names, in a copy that lasts until the thread's next call. The
+// program's buffer may end before the last parameter does, as when it leaves out a structure's padding.
 std::vector<void*> unpacked(const Function& function, void** extra) {
-    char* buffer = nullptr;
+    const char* buffer = nullptr;
     size_t size = 0;
     for (; extra && *extra != CU_LAUNCH_PARAM_END; extra += 2) {
         if (*extra == CU_LAUNCH_PARAM_BUFFER_POINTER) buffer = static_cast<char*>(extra[1]);
         if (*extra == CU_LAUNCH_PARAM_BUFFER_SIZE) size = *static_cast<size_t*>(extra[1]);
     }
+    if (function.parameters.empty()) return {};
+    if (!buffer) throw Error("a launch of " + function.name + " has no arguments", CUDA_ERROR_INVALID_VALUE);
+    thread_local std::string padded;
+    padded.assign(buffer, size).resize(function.parameters.back().offset + function.parameters.back().size);
     std::vector<void*> values;
-    for (const Function::Parameter& parameter : function.parameters) {
-        if (!buffer || parameter.offset + parameter.size > size)
-            throw Error("a launch of " + function.name + " lacks an argument", CUDA_ERROR_INVALID_VALUE);
-        values.push_back(buffer + parameter.offset);
-    }
+    for (const Function::Parameter& parameter : function.parameters) values.push_back(&padded[parameter.offset]);
     return values;
 }
 
