@@ -12,7 +12,8 @@ struct Range {
 
 class Kernel {
 public:
-    Kernel(Function& function, const CUlaunchConfig& config, void* const* values) : function_(&function), config_(config) {
+    Kernel(Function& function, const CUlaunchConfig& config, void* const* values, std::string_view packed)
+        : function_(&function), config_(config), packed_(packed) {
         for (unsigned index = 0; index < config.numAttrs; ++index) {
             const CUlaunchAttribute& attribute = config.attrs[index];
             // The first word of each is 0 by default.
@@ -69,6 +70,9 @@ public:
                 CHECKED(cuFuncSetAttribute, handle, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, int(bytes));
                 function_->ranged_shared_bytes = bytes;
             }
+        } else if (size_t size = packed_.size()) {
+            void* extra[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, const_cast<char*>(packed_.data()), CU_LAUNCH_PARAM_BUFFER_SIZE, &size, CU_LAUNCH_PARAM_END};
+            return REAL(cuLaunchKernelEx)(&config, handle, nullptr, extra);
         }
         return REAL(cuLaunchKernelEx)(&config, handle, values.data(), nullptr);
     }
@@ -85,14 +89,16 @@ private:
 
     Function* function_;
     CUlaunchConfig config_;
+    std::string packed_;
     std::vector<CUlaunchAttribute> attributes_;
     std::vector<char> bytes_;
 };
 
 }  // namespace
 
-Launch kernel_launch(Function& function, const CUlaunchConfig& config, void* const* values, unsigned resident, int64_t guess_ns) {
-    Kernel kernel(function, config, values);
+Launch kernel_launch(Function& function, const CUlaunchConfig& config, void* const* values, unsigned resident, int64_t guess_ns,
+                     std::string_view packed) {
+    Kernel kernel(function, config, values, packed);
     Launch launch{&function, kernel.shape(std::max(resident, 1u)), 0, {}, function.is(kElastic) ? kernel.units().guess_ns : guess_ns};
     for (const uint64_t part : {uint64_t(&function), coarse(launch.shape.units * launch.shape.blocks_per_unit), coarse(launch.guess_ns),
                                 uint64_t(launch.shape.is_cuttable), kernel.magnitudes()})

@@ -120,19 +120,24 @@ Config config_of(const Function& function, const CUlaunchConfig& config) {
     return kernels().configs[key] = {unsigned(resident), std::make_shared<std::atomic<bool>>(false), is_over};
 }
 
-// Returns the addresses of the arguments that `extra` names, in a copy that lasts until the thread's next call. The
-// program's buffer may end before the last parameter does, as when it leaves out a structure's padding.
-std::vector<void*> unpacked(const Function& function, void** extra) {
+// Returns the buffer of arguments that `extra` names.
+std::string_view packed_in(void** extra) {
     const char* buffer = nullptr;
     size_t size = 0;
     for (; extra && *extra != CU_LAUNCH_PARAM_END; extra += 2) {
         if (*extra == CU_LAUNCH_PARAM_BUFFER_POINTER) buffer = static_cast<char*>(extra[1]);
         if (*extra == CU_LAUNCH_PARAM_BUFFER_SIZE) size = *static_cast<size_t*>(extra[1]);
     }
+    return {buffer, buffer ? size : 0};
+}
+
+// Returns the addresses of the arguments, in a copy that lasts until the thread's next call. The program's buffer may
+// end before the last parameter does, as when it leaves out a structure's padding.
+std::vector<void*> unpacked(const Function& function, std::string_view packed) {
     if (function.parameters.empty()) return {};
-    if (!buffer) throw Error("a launch of " + function.name + " has no arguments", CUDA_ERROR_INVALID_VALUE);
+    if (packed.empty()) throw Error("a launch of " + function.name + " has no arguments", CUDA_ERROR_INVALID_VALUE);
     thread_local std::string padded;
-    padded.assign(buffer, size).resize(function.parameters.back().offset + function.parameters.back().size);
+    padded.assign(packed).resize(function.parameters.back().offset + function.parameters.back().size);
     std::vector<void*> values;
     for (const Function::Parameter& parameter : function.parameters) values.push_back(&padded[parameter.offset]);
     return values;
@@ -153,7 +158,9 @@ CUfunction loaded_function(CUfunction handle) {
 KernelCall read_kernel(CUfunction handle, const CUlaunchConfig& config, void** values, void** extra, int64_t guess_ns) {
     Function& function = function_of(handle);
     auto [resident, is_accepted, is_invalid] = config_of(function, config);
-    return {kernel_launch(function, config, values ? values : unpacked(function, extra).data(), resident, guess_ns), std::move(is_accepted), is_invalid};
+    const std::string_view packed = packed_in(values ? nullptr : extra);
+    return {kernel_launch(function, config, values ? values : unpacked(function, packed).data(), resident, guess_ns, packed),
+            std::move(is_accepted), is_invalid};
 }
 
 CUresult set_shared_limit(CUfunction function, int bytes, const std::function<CUresult()>& raise) {
