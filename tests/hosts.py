@@ -8,8 +8,9 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -39,14 +40,34 @@ def until(is_done):
         time.sleep(min(0.005 + 3 * (time.monotonic() - start_s), 0.3))
 
 
+class KernelRun(NamedTuple):
+    """A line of the fake card's FAKE_CUDA_LAUNCHES."""
+
+    name: str
+    num_sms: int
+    blocks: int
+    start_ns: int
+    end_ns: int
+    is_in_graph: int
+
+
+def _end(process):
+    """Let a program end as its input does, and kill one that a failed test has left running."""
+    with suppress(OSError, subprocess.TimeoutExpired):
+        process.stdin.close()
+        process.wait(5)
+    process.kill()
+
+
 class Host:
     """The timetable and the service, with the test in the radio's place."""
 
     def __init__(self, stack, folder, environment, is_real):
-        self._stack, self.environment, self.folder = stack, environment, folder
+        self._stack, self.environment, self.folder, self.is_real = stack, environment, folder, is_real
         self.arch, self.num_sms = (find_gpu().arch, find_gpu().num_sms) if is_real else (90, 24)
         self.cubin = folder / "kernels.cubin"
         self.cubin.write_bytes(compile_cubin(HERE / "kernels.cu", self.arch))
+        self.largest_tier = (self.num_sms - 8) // 8 * 8
         if is_real:
             self.files = TimetableFiles.create()
             self._clear_holds()
@@ -76,6 +97,7 @@ class Host:
         self.process = self._stack.enter_context(
             subprocess.Popen(list(map(str, command)), env=whole, text=True, **pipes)
         )
+        self._stack.callback(_end, self.process)
         return self.process
 
     @property
@@ -116,7 +138,7 @@ class Host:
     def cycle(self, tiers, slot_us=500, hold_us=0, worst=None):
         """Announce slots with these tiers in turn, until the test ends. A tier of 0 is an idle slot."""
         is_over, slot_ns = threading.Event(), 1000 * slot_us
-        self.table["worst"] = worst or min(max(tiers), (self.num_sms - 8) // 8 * 8)
+        self.table["worst"] = worst or min(max(tiers), self.largest_tier)
         self.epoch_ns = time.monotonic_ns()
 
         def run():
@@ -141,10 +163,21 @@ class Host:
         """Return a process's words in the claims."""
         return self.files.read()[1][index]
 
+    def last_tier(self, index=1):
+        """Return the tier beside which a process's last finished work ran."""
+        claim = self.claim(index)
+        return int(claim["stays"]["tier"][(claim["num_stays"] - 1) % len(claim["stays"])])
+
+    def kernel_runs(self):
+        """Return the programs' kernels that the fake card has run."""
+        lines = [line.split() for line in (self.folder / "launches").read_text().split("\n")[:-1]]
+        return [KernelRun(name, *map(int, numbers)) for name, *numbers in lines if name != "mark"]
+
 
 @pytest.fixture
 def fake_host(tmp_path, lazy_driver):
     environment = {**os.environ, "LD_LIBRARY_PATH": str(lazy_driver), "FAKE_CUDA_LOG": str(tmp_path / "driver.log")}
+    environment["FAKE_CUDA_LAUNCHES"] = str(tmp_path / "launches")
     with ExitStack() as stack:
         yield Host(stack, tmp_path, environment, is_real=False)
 

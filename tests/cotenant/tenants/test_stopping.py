@@ -61,7 +61,7 @@ def fake_mps(fake_host, monkeypatch):
 
 def admit(host, is_confined):
     join_info = host.join_info()
-    return join_info if is_confined else replace(join_info, config=replace(join_info.config, tiers=[]))
+    return join_info if is_confined else replace(join_info, config=replace(join_info.config, is_confined=False))
 
 
 def logged(*kinds):
@@ -92,7 +92,7 @@ def test_a_job_saves_its_state_before_it_is_cut_off(fake_mps, is_confined, endin
     start_trainer(admit(fake_mps, is_confined), ending).close()
     assert logged("saved", "wrong", CUT_OFF) == events
     if is_confined:
-        assert logged("lanes busy", "lanes idle")[-2:] == ["lanes busy", "lanes idle"]
+        assert logged("partitions busy", "partitions idle")[-1] == "partitions idle"
 
 
 def test_a_job_that_outlasts_its_signals_is_cut_off_and_killed(fake_mps, monkeypatch):

@@ -139,13 +139,17 @@ void wait_for(std::unique_lock<std::mutex>& lock, CUcontext context) {
     for (const Done& done : awaited) wait_for(lock, done);
 }
 
+u64 max_delay_ns() {
+    static const u64 delay_ns = 1000 * atoll(getenv("FAKE_CUDA_DELAY_US") ?: "20");
+    return delay_ns;
+}
+
 // Returns when the first of a stream's work should next be looked at.
 u64 due_ns(Work& work, u64 now_ns) {
-    static const u64 max_delay_ns = 1000 * atoll(getenv("FAKE_CUDA_DELAY_US") ?: "20");
     if (work.state == Work::kQueued) {
         if (!std::all_of(work.awaited.begin(), work.awaited.end(), is_done)) return ~0ull;
         work.state = Work::kDelayed;
-        work.due_ns = now_ns + (card.rng() % 8 ? 0 : card.rng() % (max_delay_ns + 1));
+        work.due_ns = now_ns + (card.rng() % 8 ? 0 : card.rng() % (max_delay_ns() + 1));
     }
     if (work.due_ns > now_ns) return work.due_ns;
     if (work.state == Work::kDelayed) return now_ns + (work.can_stick && getenv("FAKE_CUDA_STUCK") ? 1'000'000 : 0);
@@ -210,9 +214,13 @@ Done submit(CUstream stream, Work work) {
     if (!ignores("legacy") && context.legacy && context.blocking.count(stream))
         work.awaited.push_back(context.legacy->last);
     if (card.busy.empty()) log_state("busy");
-    if (stream->queue.empty()) card.busy.push_back(stream), card.has_work.notify_one();
+    const bool was_empty = stream->queue.empty();
+    if (was_empty) card.busy.push_back(stream);
     stream->last = work.done = std::make_shared<u64>(0);
     stream->queue.push_back(std::move(work));
+    for (const u64 now_ns = gpu_clock_ns(); !max_delay_ns() && stream->queue.size() && due_ns(stream->queue.front(), now_ns) <= now_ns;)
+        advance(stream);
+    if ((was_empty || !max_delay_ns()) && card.busy.size()) card.has_work.notify_one();
     return stream->last;
 }
 

@@ -118,8 +118,8 @@ struct Run {
         static const int log = open_log("FAKE_CUDA_LAUNCHES");
         const u64 end_ns = gpu_clock_ns();
         if (log >= 0)
-            dprintf(log, "%s %u %llu %llu %llu\n", name.c_str(), node.sms, blocks_of(node.kernel),
-                    start_ns - kClockOffsetNs, end_ns - kClockOffsetNs);
+            dprintf(log, "%s %u %llu %llu %llu %d\n", name.c_str(), node.sms, blocks_of(node.kernel),
+                    start_ns - kClockOffsetNs, end_ns - kClockOffsetNs, node.original != nullptr);
         const auto& globals = live(node.kernel.func->module)->globals;
         if (globals.count("cotenant_counts_")) ((u64*)globals.at("cotenant_counts_").first)[2] += 48;
         if (name == "step") *words = old * 31 + number;
@@ -243,6 +243,10 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute key, int v
     LOCKED;
     NEEDS_FUNCTION;
     return value > kMaxSharedBytes ? CUDA_ERROR_INVALID_VALUE : give(&function->attributes[key], value);
+}
+// Stands for the driver's private tables, which NVIDIA's libraries use and nothing hooks.
+void fake_raise_shared_limit(CUfunction function, int bytes) {
+    cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes);
 }
 CUresult cuKernelGetFunction(CUfunction* found, CUkernel kernel) {
     NEEDS_KERNEL;

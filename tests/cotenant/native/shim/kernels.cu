@@ -13,11 +13,11 @@ extern "C" __global__ void step(u32* cell, u32 addend) {
     *cell = old * 31 + addend;
 }
 
-extern "C" __global__ void mark_sms(u32* marks, u32) {
+extern "C" __global__ void mark_sms(u32* marks, u32 duration_ns) {
     u32 sm;
     asm("mov.u32 %0, %%smid;" : "=r"(sm));
     marks[sm] = 1;
-    linger(10'000);
+    linger(duration_ns);
 }
 
 // Appends its start and end to a list whose first word is its length.

@@ -4,11 +4,14 @@ Each prints JSON lines, and reads a line when it waits for the test.
 """
 
 import ctypes
+import functools
 import json
 import os
-import random
+import subprocess
 import sys
 import threading
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -72,68 +75,12 @@ class Card:
         return int(self.read(self.marks, 256, stream=stream).sum())
 
 
-def _walk(card, seed):
-    """Pass one cell through a random series of streams and calls. Returns what was read, and what should have been."""
-    call(cu.cuCtxSetCurrent, card.context)
-    rng, streams = random.Random(seed), [card.stream() for _ in range(6)] + [cu.CUstream(0)] * (seed % 2)
-    cell, event = card.zeros(2), call(cu.cuEventCreate, 0)
-    pinned = np.frombuffer((ctypes.c_uint32 * 2048).from_address(int(call(cu.cuMemHostAlloc, 8192, 0))), np.uint32)
-
-    def body(stream):
-        card.launch("step", stream, cell, 3)
-        call(cu.cuMemcpyDtoDAsync, cell + 4, cell, 4, stream)
-        call(cu.cuMemsetD32Async, cell, 9, 1, stream)
-        card.launch("step", stream, cell + 4, 7, ex=True)
-        call(cu.cuMemcpyDtoDAsync, cell, cell + 4, 4, stream)
-
-    _, graph = card.capture(body)
-    value, stream, expected = 0, streams[0], {}
-    for place in range(len(pinned)):
-        number, action = rng.randrange(1000), rng.choices("kgsuwrep", [6, 3, 0.3, 0.3, 3, 2, 0.5, 0.5])[0]
-        if action == "k":
-            card.launch("step", stream, cell, number, ex=number % 2)
-            value = value * 31 + number
-        elif action == "g":
-            call(cu.cuGraphLaunch, graph, stream)
-            value = (value * 31 + 3) * 31 + 7
-        elif action == "s":
-            call(cu.cuMemsetD32Async, cell, value := number, 1, stream)
-        elif action == "u":
-            pinned[place] = value = number
-            call(cu.cuMemcpyHtoDAsync, cell, pinned[place:].ctypes.data, 4, stream)
-        elif action == "r":
-            call(cu.cuMemcpyDtoHAsync, pinned[place:].ctypes.data, cell, 4, stream)
-            expected[place] = value
-        else:
-            call(cu.cuEventRecord, event, stream)
-            before, stream = stream, rng.choice(streams)
-            if action == "w":
-                call(cu.cuStreamWaitEvent, stream, event, 0)
-            else:
-                call(*((cu.cuEventSynchronize, event) if action == "e" else (cu.cuStreamSynchronize, before)))
-        value %= 2**32
-    call(cu.cuStreamSynchronize, stream)
-    return {"read": pinned[list(expected)].tolist(), "expected": list(expected.values())}
-
-
-def order(card):
-    say(_walk(card, 1))
-    results = []
-    threads = [threading.Thread(target=lambda seed=seed: results.append(_walk(card, seed))) for seed in (2, 4, 3)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-    for result in results:
-        say(result)
-
-
 def where(card):
     """Each time it is told to, say on how many SMs each way of launching runs."""
     card.marks, side = card.zeros(256), card.stream()
 
     def launch(stream, **options):
-        card.launch("mark_sms", stream, card.marks, blocks=4096, **options)
+        card.launch("mark_sms", stream, card.marks, 10_000, blocks=4096, **options)
 
     _, graph = card.capture(launch)
     while sys.stdin.readline():
@@ -142,29 +89,62 @@ def where(card):
         say({"told": card.num_sms, "used": sorted(counts)})
 
 
-def linears(card):
-    """Say how one launch of ours was made, and then three in a graph. Only the fake card's linear tells."""
+def linears(card, count):
+    """Say the blocks of each launch of ours, and whether it started early. Only the fake card's linear tells.
+
+    One is launched directly. Then a graph has ``count`` more, a memset, and a last one.
+    """
     from cotenant_adapters import driver
     from cotenant_adapters.tilings import NARROW
 
     log, function = card.zeros(1024), driver.load(NARROW.defines("bfloat16"), NARROW.name, 0)
 
     def launch(stream):
-        driver.launch(function, 1, 0, int(stream), log.to_bytes(8, "little"))
+        driver.launch(function, 1, 0, int(stream), log.to_bytes(8, "little"), driver.Units(1, 1, driver.LAUNCH_NS))
 
     def body(stream):
-        launch(stream), launch(stream)
+        for _ in range(int(count)):
+            launch(stream)
         call(cu.cuMemsetD32Async, log + 4000, 0, 1, stream)
         launch(stream)
 
     _, graph = card.capture(body)
     while sys.stdin.readline():
-        for _ in range(5):
-            call(cu.cuMemsetD32Async, log, 0, 1, 0)
-            launch(0)
-            call(cu.cuGraphLaunch, graph, 0)
-            words = card.read(log, 9)
-        say(words[1:].reshape(-1, 2).tolist())
+        call(cu.cuMemsetD32Async, log, 0, 1, 0)
+        launch(0)
+        call(cu.cuGraphLaunch, graph, 0)
+        say(card.read(log + 4, 2 * (int(count) + 2)).reshape(-1, 2).T.tolist())
+
+
+def tiny_kernels(card):
+    """Each time it is told to, launch a graph of many tiny kernels and a long one. Say if it is right, and its SMs."""
+    card.marks, cell, times, addends = card.zeros(256), card.zeros(1), card.zeros(1 << 16), range(0, 8 * 30, 8)
+
+    def body(stream):
+        call(cu.cuMemsetD32Async, cell, 0, 1, stream)
+        for addend in addends:
+            card.launch("step", stream, cell, addend)
+            if addend == addends[12]:
+                card.launch("mark_sms", stream, card.marks, blocks=card.num_sms)
+        card.launch("spin", stream, times, 20_000_000)
+
+    _, graph = card.capture(body)
+    expected = functools.reduce(lambda value, addend: (value * 31 + addend) % 2**32, addends)
+    while sys.stdin.readline():
+        used = card.sms_used(lambda: call(cu.cuGraphLaunch, graph, 0))
+        say({"is_right": int(card.read(cell, 1)[0]) == expected, "used": used})
+
+
+def one_spin(card, duration_us):
+    """Each time it is told to, run one kernel, and say when it was seen to have ended."""
+    times = card.zeros(4096)
+    _, graph = card.capture(lambda stream: card.launch("spin", stream, times, 1000 * int(duration_us)))
+    call(cu.cuCtxSynchronize)
+    say("ready")
+    while sys.stdin.readline():
+        call(cu.cuGraphLaunch, graph, 0)
+        call(cu.cuStreamSynchronize, 0)
+        say(time.monotonic_ns())
 
 
 def spins(card, duration_us):
@@ -182,17 +162,6 @@ def spins(card, duration_us):
         call(cu.cuStreamSynchronize, stream)
     words = card.read(times, 2048, np.uint64)
     say(words[1 : words[0] + 1].reshape(-1, 2).tolist())
-    sys.stdin.readline()
-
-
-def slow_start(card):
-    """A kernel's first run is long, as when it has to be loaded. Short ones of another size come between."""
-    times = card.zeros(4096)
-    for duration_us, blocks in [(1, 2), (1, 2), (900, 1), *[(1, 2), (50, 1)] * 3]:
-        card.launch("spin", 0, times, 1000 * duration_us, blocks)
-        call(cu.cuStreamSynchronize, 0)
-        threading.Event().wait(0.15)  # longer than a stay on the smaller half
-    say("done")
     sys.stdin.readline()
 
 
@@ -246,10 +215,19 @@ def loads(card, ptx, fatbin):
     say(gated)
 
 
-def unfit(card):
-    """Launch what fits the whole card and not a small half. No block waits for another, so none can hang."""
+def cooperative(card):
+    """Each time it is told to, launch what fits the card and no small partition. No block waits, so none can hang."""
+    values = ((card.zeros(1), 0), (ctypes.c_void_p, ctypes.c_uint32))
+    call(cu.cuCtxSynchronize)
+    say("ready")
+    while sys.stdin.readline():
+        (status,) = cu.cuLaunchCooperativeKernel(card.kernels["step"], 16 * card.num_sms, 1, 1, 1, 1, 1, 0, 0, values)
+        call(cu.cuCtxSynchronize)
+        say([status.name, time.monotonic_ns()])
+
+
+def large_cluster(card):
     values, kernel = ((card.zeros(1), 0), (ctypes.c_void_p, ctypes.c_uint32)), card.kernels["step"]
-    statuses = [cu.cuLaunchCooperativeKernel(kernel, 16 * card.num_sms, 1, 1, 1, 1, 1, 0, 0, values)[0]]
     attributes = cu.CUfunction_attribute
     call(cu.cuFuncSetAttribute, kernel, attributes.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)
     call(cu.cuFuncSetAttribute, kernel, attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 200 << 10)
@@ -259,9 +237,9 @@ def unfit(card):
     config.gridDimY = config.gridDimZ = cluster.value.clusterDim.y = cluster.value.clusterDim.z = 1
     config.blockDimX = config.blockDimY = config.blockDimZ = 1
     config.sharedMemBytes, config.attrs, config.numAttrs = 200 << 10, [cluster], 1
-    statuses.append(cu.cuLaunchKernelEx(config, kernel, values, 0)[0])
+    (status,) = cu.cuLaunchKernelEx(config, kernel, values, 0)
     card.read(values[0][0], 1)
-    say([each.name for each in statuses])
+    say([status.name])
 
 
 def refused(card):
@@ -283,13 +261,19 @@ def busy(card, ending):
         threading.Event().wait(0.001)
 
 
+def missing_child(card):
+    """Fail to start a program. Then launch each time it is told to, and say that the call has returned."""
+    cell = card.zeros(1)
+    with suppress(FileNotFoundError):
+        subprocess.run(["/no/such/program"])
+    while sys.stdin.readline():
+        card.launch("step", 0, cell)
+        say("returned")
+
+
 def gated_for_ever(card):
     """On the fake card: with FAKE_CUDA_STUCK, its work ends only once its gates have been opened."""
     busy(card, "go on")
-    if not os.environ.get("FAKE_CUDA_STUCK"):
-        call(cu.cuStreamSynchronize, 0)
-        sys.stdin.read()
-        return
     table = ctypes.c_uint64.from_address(int(call(cu.cuModuleGetGlobal, card.module, b"cotenant_holds")[0]))
     for is_open in (True, False):
         if any(threading.Event().wait(0.001) or (table.value == 0) == is_open for _ in range(20_000)):

@@ -14,13 +14,9 @@ pytestmark = pytest.mark.concurrent
 
 NUM_ACTIONS = 4000
 TIERS = (0, 8, 0, 16, 16, 8)
-DELAYS = {"FAKE_CUDA_DELAY_US": "600", "FAKE_CUDA_LOG": ""}
+DELAYS = {"FAKE_CUDA_DELAY_US": "600", "FAKE_CUDA_LOG": "", "FAKE_CUDA_LAUNCHES": ""}
 NULL_STREAMS = {"legacy": {}, "per-thread": {"CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM": "1"}}
 CASES = list(enumerate(NULL_STREAMS))
-
-
-def is_fake(host):
-    return "FAKE_CUDA_LOG" in host.environment
 
 
 def use_gated_module(host):
@@ -32,7 +28,7 @@ def command(script, *arguments):
 
 
 def random_programs(host, seed):
-    return command("random_programs.py", host.cubin, "fake" if is_fake(host) else "real", seed, NUM_ACTIONS)
+    return command("random_programs.py", host.cubin, "real" if host.is_real else "fake", seed, NUM_ACTIONS)
 
 
 def run_stock(host, seed, variables):
@@ -62,41 +58,31 @@ def test_random_programs_get_the_models_answers_under_the_shim(host, seed, null_
     assert num_checks > NUM_ACTIONS / 4
 
 
-def launches(host):
-    """Return the name and the blocks of each kernel of the program's that the fake card has run."""
-    lines = [line.split() for line in (host.folder / "launches").read_text().splitlines()]
-    return [(name, int(blocks)) for name, _, blocks, _, _ in lines if name != "mark"]
-
-
 def test_a_programs_threads_never_wait_for_the_timetable(host):
-    host.popen(
-        command("queue_programs.py", "backlog", host.cubin), {"FAKE_CUDA_LAUNCHES": str(host.folder / "launches")}
-    )
+    host.popen(command("queue_programs.py", "backlog", host.cubin))
     assert host.answer() is True
     host.block()
     try:
         print(file=host.process.stdin, flush=True)
         until(lambda: select.select([host.process.stdout], [], [], 0)[0])
         assert host.answer() == {"results": 0, "queries": ["CUDA_ERROR_NOT_READY"]}
-        if is_fake(host):
-            assert launches(host) == [("step", 1)] * 3  # the round before the block
+        if not host.is_real:
+            assert len(host.kernel_runs()) == 3  # the round before the block
     finally:
         host.unblock()
     assert host.finish() == [True]
 
 
 def test_a_long_launch_is_cut_and_runs_each_block_once(host):
-    grid = (7, 9, 11) if is_fake(host) else (37, 41, 67)
+    grid = (37, 41, 67) if host.is_real else (7, 9, 11)
     use_gated_module(host)
     host.cycle(TIERS)
-    program = command("queue_programs.py", "long_launches", host.cubin, *grid)
-    host.popen(program, {"FAKE_CUDA_LAUNCHES": str(host.folder / "launches")})
+    host.popen(command("queue_programs.py", "long_launches", host.cubin, *grid))
     for num_launches in range(4, 400, 4):
         assert host.answer(ask=True) == {"inside": [num_launches], "beyond": 0}
-        if num_launches >= 20 and (not is_fake(host) or len(launches(host)) > num_launches):
+        if num_launches >= 20 and (host.is_real or len(host.kernel_runs()) > num_launches):
             break
     host.finish()
-    if is_fake(host):
-        assert any(
-            name == "cotenant_range_count_blocks" and blocks < math.prod(grid) for name, blocks in launches(host)
-        )
+    if not host.is_real:
+        parts = [each.blocks for each in host.kernel_runs() if each.name == "cotenant_range_count_blocks"]
+        assert min(parts) < math.prod(grid)

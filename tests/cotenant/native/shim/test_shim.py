@@ -1,14 +1,18 @@
 import os
 import re
 import select
+import signal
 import socket
+import statistics
 import struct
 import subprocess
 import sys
+import time
 from itertools import pairwise
 
 import pytest
 
+from cotenant.base.modes import Gate
 from cotenant.gpu.compiler import compile_ptx
 from cotenant.gpu.ptxas import Ptxas
 from cotenant.hbm_guard.holds import FLAGS_OFFSET, MAX_WAIT_NS
@@ -16,74 +20,166 @@ from cotenant.tenants.preload import SHIM
 from tests.hosts import HERE, until
 from tests.support import cuda_headers
 
-START_NS = 1_000_000_000  # of the fake card's clock
+SPAN_NS = 400_000_000  # long enough for a test on a loaded machine to see
+FOR_EVER_NS = 600 * 10**9
+AT_ONCE, SLOW = {"FAKE_CUDA_DELAY_US": "0"}, {"FAKE_CUDA_DELAY_US": "20000"}
 
 
-@pytest.mark.parametrize("tiers", [(8,), (8, 16)])
-def test_a_program_keeps_the_order_of_its_streams(host, tiers):
-    host.start("order", tiers=tiers, window_us=15, no_hold_tier=16)
-    walks = host.finish()
-    assert len(walks) == 4
-    for walk in walks:
-        assert len(walk["read"]) > 100
-        assert walk["read"] == walk["expected"]
+def announce(host, tier, duration_ns=FOR_EVER_NS, hold_ns=0):
+    """Announce a span that starts now, and return that time."""
+    host.announce(tier, start_ns := time.monotonic_ns(), start_ns + duration_ns, hold_ns)
+    return start_ns
 
 
-def test_every_way_of_launching_follows_the_tier(host):
-    host.start("where", tiers=(8, 16))
-    for tier in (8, 16, 8):
-        host.set_floor(tier)
-        assert host.answer(ask=True) == {"told": host.num_sms, "used": [host.num_sms - tier]}
-        assert host.claim() == (tier, 0)
-    host.finish()
-    assert host.service.tier_changes == 2
-    assert host.claim() == (0, 0)
+def has_answered(host, timeout_s=0):
+    return bool(select.select([host.process.stdout], [], [], timeout_s)[0])
 
 
-def test_a_tier_outside_the_plan_gets_a_half_of_its_own(host):
-    host.start("where", tiers=(8,))
-    host.set_floor(16)
-    assert host.answer(ask=True)["used"] == [host.num_sms - 16]
+def is_idle(host):
+    return not (host.claim()["tier"] or host.claim()["busy_until_ns"])
 
 
-def test_in_an_overload_a_program_gives_its_half_up_and_launches_nothing(host):
-    host.start("where", tiers=(8,))
-    for _ in range(3):
-        host.answer(ask=True)
-    host.pause(600)
-    until(lambda: host.claim() == (0, 0))
-    work_ns = host.work_ns()
-    print(file=host.process.stdin, flush=True)
-    assert not select.select([host.process.stdout], [], [], 0.5)[0]
-    assert (host.claim(), host.work_ns()) == ((0, 0), work_ns)
-    host.pause(0.01)  # which runs out by itself
-    assert host.answer()["used"] == [host.num_sms - 8]
-    assert host.work_ns() > work_ns
+def card_state(host):
+    return (host.folder / "driver.log").read_text().splitlines()[-1]
 
 
-def test_our_linears_fill_the_half_and_start_early_within_a_graph(fake_host):
-    fake_host.start("linears", tiers=(8, 16))
+@pytest.mark.concurrent
+def test_every_way_of_launching_follows_the_timetable(host):
+    def runs_beside(tier):
+        return host.answer(ask=True) == {"told": host.num_sms, "used": [host.num_sms - tier]}
+
+    host.start("where")
+    assert runs_beside(0)
+    for tier in (8, 16, 0):
+        host.reserve(tier)
+        assert runs_beside(tier)
     for tier in (8, 16):
-        fake_host.set_floor(tier)
-        blocks = fake_host.num_sms - tier
-        assert fake_host.answer(ask=True) == [[blocks, is_early] for is_early in (0, 0, 1, 0)]
+        announce(host, tier)
+        assert runs_beside(tier)
+    host.unblock()
+    assert runs_beside(0)
+    host.finish()
+    assert host.service.tier_changes >= 6
+    assert is_idle(host)
+
+
+@pytest.mark.concurrent
+def test_a_span_of_the_whole_card_postpones_work_only_until_it_ends(host):
+    host.start("one_spin", 10)
+    host.answer()
+    for _ in range(2):  # untimed, then timed
+        start_ns = announce(host, host.num_sms, SPAN_NS)
+        assert host.answer(ask=True) >= start_ns + SPAN_NS
+        until(lambda: is_idle(host))
+        assert host.last_tier() == 0
+
+
+def test_work_that_is_untimed_or_outlasts_the_notice_runs_under_a_claim_that_ends_with_it(host):
+    def run(notice_ns, tier):
+        host.table["worst"], host.table["announced_until_ns"] = 16, time.monotonic_ns() + notice_ns
+        print(file=host.process.stdin, flush=True)
+        claims = set()
+        until(lambda: claims.add(int(host.claim()["tier"])) or has_answered(host))
+        host.answer()
+        until(lambda: is_idle(host))
+        assert (max(claims), host.last_tier()) == (tier, tier)
+
+    host.start("one_spin", SPAN_NS // 1000)
+    host.answer()
+    run(FOR_EVER_NS, 16)
+    run(FOR_EVER_NS, 0)
+    assert not host.service.coverage.times_ns["ungated"]
+    run(SPAN_NS // 20, 16)
+    host.finish()
+    assert set(host.service.coverage.times_ns["ungated"]) == {"spin"}
+
+
+@pytest.mark.concurrent
+def test_a_kernel_with_no_gates_waits_for_a_hold_and_not_for_its_slot(host):
+    host.start("one_spin", 10)
+    host.answer()
+    for _ in range(2):  # untimed, then timed
+        start_ns = announce(host, 8, hold_ns=SPAN_NS)
+        assert host.answer(ask=True) > start_ns + 0.9 * SPAN_NS
+        until(lambda: is_idle(host))
+        assert host.last_tier() == 8
+
+
+def test_a_kernel_with_gates_starts_within_a_hold(fake_host):
+    fake_host.cubin.write_text(compile_ptx(HERE / "kernels.cu", 90))
+    fake_host.start("one_spin", 10)
+    fake_host.answer()
+    announce(fake_host, 8, 2 * FOR_EVER_NS, hold_ns=FOR_EVER_NS)
+    print(file=fake_host.process.stdin, flush=True)
+    until(lambda: has_answered(fake_host))
+
+
+@pytest.mark.parametrize("is_up", [True, False])
+def test_a_kernel_with_no_gates_waits_while_a_flag_is_up_but_not_for_ever(fake_host, is_up):
+    os.pwrite(fake_host.files.device, bytes([is_up]), FLAGS_OFFSET)
+    fake_host.start("spins", 1000, gate=Gate.FLAG)
+    (runs,) = fake_host.finish()
+    gaps_ns = [later[0] - earlier[1] for earlier, later in pairwise(runs)]
+    assert statistics.median(gaps_ns) >= MAX_WAIT_NS if is_up else min(gaps_ns) < MAX_WAIT_NS
+
+
+@pytest.mark.parametrize(("is_gated", "cover"), [(True, "at_launch"), (False, "ungated")])
+def test_coverage_counts_the_time_of_each_kernel(host, is_gated, cover):
+    start_s = time.monotonic()
+    host.start("spins", 3000, is_gated=is_gated)
+    host.finish()
+    coverage = host.service.coverage.to_json()
+    assert coverage[cover] == 1
+    assert coverage["largest"][cover][0]["name"] == "spin"
+    assert 96 * 0.003 / 2 < coverage["gpu_time_s"] < time.monotonic() - start_s
+
+
+def test_our_linears_fill_the_partition_and_start_early_within_a_graph(fake_host):
+    fake_host.popen(fake_host.program("linears", 2), AT_ONCE)
+    for tier in (8, 16, 0):
+        fake_host.reserve(tier)
+        blocks, are_early = fake_host.answer(ask=True)
+        assert (blocks, are_early[:3]) == ([fake_host.num_sms - tier] * 4, [0, 0, 1])
+    # The last follows a memset, unless a marker has come between them.
+    until(lambda: not fake_host.answer(ask=True)[1][3])
     fake_host.finish()
     assert "narrow_linear" in fake_host.service.coverage.times_ns["in_kernel"]
 
 
-def test_an_idle_program_gives_its_half_up(host):
-    host.start("where", tiers=(8, 16))
-    host.answer(ask=True)
-    assert host.claim() == (8, 0)
-    host.set_floor(16)
-    until(lambda: host.claim() == (0, 0))
+def test_two_processes_follow_the_timetable_at_once(host):
+    processes = [host.start("where") for _ in range(2)]
+    for tier in (8, 16):
+        announce(host, tier)
+        for process in processes:
+            print(file=process.stdin, flush=True)
+        for host.process in processes:
+            assert host.answer()["used"] == [host.num_sms - tier]
+        until(lambda tier=tier: host.last_tier(1) == host.last_tier(2) == tier)
 
 
+def test_a_stopped_process_keeps_nothing_and_then_follows_the_timetable_again(fake_host):
+    stopped = fake_host.start("busy", "never")
+    fake_host.answer()
+    until(lambda: len(fake_host.kernel_runs()) > 110)
+    fake_host.table["announced_until_ns"], fake_host.table["worst"] = time.monotonic_ns() + FOR_EVER_NS, 16
+    stopped.send_signal(signal.SIGSTOP)
+    until(lambda: fake_host.claim()["busy_until_ns"] < time.monotonic_ns())
+    assert fake_host.claim()["tier"] == 0
+    fake_host.start("spins", 10)
+    assert len(fake_host.finish()[0]) == 96
+    announce(fake_host, 8)
+    stopped.send_signal(signal.SIGCONT)
+    until(lambda: fake_host.last_tier() == 8)
+    stopped.kill()
+
+
+@pytest.mark.concurrent
 def test_a_graph_runs_as_it_was_last_updated(host):
     host.start("updates")
     assert host.finish() == [[1, 2, 3]]
 
 
+@pytest.mark.concurrent
 def test_what_cannot_be_confined_fails_with_a_message(host):
     host.start("refused")
     assert host.finish() == [["CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE", "CUDA_ERROR_NOT_SUPPORTED"]]
@@ -91,59 +187,36 @@ def test_what_cannot_be_confined_fails_with_a_message(host):
     assert "cuLaunchGrid cannot be confined" in host.errors
 
 
+@pytest.mark.concurrent
+def test_a_cooperative_launch_waits_for_a_span_that_leaves_it_no_room(host):
+    host.start("cooperative")
+    host.answer()
+    start_ns = announce(host, host.largest_tier, SPAN_NS)
+    status, ended_ns = host.answer(ask=True)
+    assert status == "CUDA_SUCCESS"
+    assert ended_ns > start_ns + 0.9 * SPAN_NS
+
+
+@pytest.mark.concurrent
+def test_a_cooperative_launch_that_a_static_split_leaves_no_room_fails_with_a_message(host):
+    host.reserve(host.largest_tier)
+    host.start("cooperative")
+    host.answer()
+    assert host.answer(ask=True)[0] == "CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE"
+    assert "does not fit this program's part of the GPU" in host.errors
+    host.reserve(0)
+    assert host.answer(ask=True)[0] == "CUDA_SUCCESS"
+
+
 @pytest.mark.gpu
-def test_a_launch_that_fits_the_card_but_not_the_half_fails_with_a_message(real_host):
+@pytest.mark.concurrent
+def test_a_cluster_that_fits_the_card_but_not_the_partition_fails_with_a_message(real_host):
     if real_host.arch < 90:
         pytest.skip("needs clusters")
-    real_host.start("unfit", tiers=((real_host.num_sms - 8) // 8 * 8,))
-    assert real_host.finish() == [["CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE", "CUDA_ERROR_INVALID_CLUSTER_SIZE"]]
+    real_host.reserve(real_host.largest_tier)
+    real_host.start("large_cluster")
+    assert real_host.finish() == [["CUDA_ERROR_INVALID_CLUSTER_SIZE"]]
     assert "does not fit this program's part of the GPU" in real_host.errors
-
-
-@pytest.mark.parametrize("is_gated", [True, False])
-def test_a_launch_gate_keeps_a_kernel_out_of_holds(fake_host, is_gated):
-    starts_ns = [START_NS + 500_000 * number for number in range(1, 31)]
-    fake_host.set_holds(starts_ns, 100_000)
-    fake_host.start("spins", 90, window_us=380 * is_gated, is_gated=is_gated)
-    (runs,) = fake_host.finish()
-    assert len(runs) == 96
-    assert runs[-1][1] < starts_ns[-1]
-    overlaps = sum(begin < start + 100_000 and end > start for begin, end in runs for start in starts_ns)
-    coverage = fake_host.service.coverage.to_json()
-    assert (overlaps == 0) == is_gated
-    assert coverage["at_launch" if is_gated else "ungated"] == 1
-    assert coverage["gpu_time_s"] == pytest.approx(96 * 90e-6, rel=0.02)
-
-
-def test_a_launch_gate_waits_while_a_flag_is_up_but_not_for_ever(fake_host):
-    os.pwrite(fake_host.files.device, b"\1", FLAGS_OFFSET)
-    fake_host.start("spins", 90)
-    (runs,) = fake_host.finish()
-    assert min(later[0] - earlier[1] for earlier, later in pairwise(runs)) >= MAX_WAIT_NS
-
-
-def test_with_no_partition_a_program_has_every_sm(host):
-    host.start("where", tiers=(host.num_sms,))
-    assert host.answer(ask=True) == {"told": host.num_sms, "used": [host.num_sms]}
-    host.finish()
-
-
-def test_a_kernel_too_long_for_the_gaps_leaves_the_radio_its_unheld_tier(host):
-    host.start("spins", 600, window_us=380, no_hold_tier=16)
-    claims = set()
-    until(lambda: claims.add(host.claim()) or (16, 16) in claims)
-    host.answer()
-    until(lambda: host.claim() == (0, 0))
-    host.finish()
-    coverage = host.service.coverage.to_json()
-    assert coverage["ungated"] > 0.99
-    assert coverage["largest"]["ungated"][0]["name"] == "spin"
-
-
-def test_one_slow_run_does_not_keep_a_kernel_off_the_larger_half(fake_host):
-    fake_host.start("slow_start", tiers=(4, 8), window_us=380, no_hold_tier=16)
-    fake_host.answer()
-    assert fake_host.claim() == (4, 0)
 
 
 @pytest.mark.parametrize("options", [(), ("--fmad=false",)])
@@ -151,7 +224,7 @@ def test_a_cubin_with_its_ptx_is_gated_as_it_loads(host, options):
     host.cubin.write_bytes(Ptxas(None, "-lineinfo", *options)(with_lines(host.arch), f"sm_{host.arch}")[0])
     host.start("spins", 50)
     assert len(host.finish()[0]) == 96
-    assert host.service.coverage.to_json()["in_kernel"] > 0.99
+    assert set(host.service.coverage.times_ns["in_kernel"]) == {"spin"}
 
 
 def test_a_cubin_that_its_ptx_does_not_reproduce_is_left_alone(fake_host):
@@ -170,10 +243,19 @@ def with_lines(arch):
 
 @pytest.mark.parametrize(("ending", "status"), [("exit", 0), ("_exit", 3)])
 def test_a_program_drains_before_it_ends(fake_host, ending, status):
-    fake_host.start("busy", ending)
+    fake_host.popen(fake_host.program("busy", ending), SLOW)
     fake_host.finish(status)
-    assert (fake_host.folder / "driver.log").read_text().splitlines()[-2:] == ["lanes busy", "lanes idle"]
-    assert fake_host.claim() == (0, 0)
+    assert (card_state(fake_host), len(fake_host.kernel_runs())) == ("partitions idle", 100)
+    assert is_idle(fake_host)
+
+
+def test_a_child_that_fails_to_start_does_not_end_its_parents_queue(fake_host):
+    fake_host.start("missing_child")
+    fake_host.answer(ask=True)
+    fake_host.block()
+    print(file=fake_host.process.stdin, flush=True)
+    assert has_answered(fake_host, 30)
+    fake_host.unblock()
 
 
 @pytest.mark.parametrize("call", ["kill", "killpg"])
@@ -182,16 +264,21 @@ def test_a_program_is_drained_before_another_of_the_command_kills_it(fake_host, 
         "import os, subprocess, sys; child = subprocess.Popen(sys.argv[1:], stdout=-1, process_group=0);"
         f"child.stdout.readline(); os.{call}(child.pid, 9); print(-child.wait())"
     )
-    fake_host.popen([sys.executable, "-c", script, *fake_host.program("busy", "never")])
+    fake_host.popen([sys.executable, "-c", script, *fake_host.program("busy", "never")], SLOW)
     assert fake_host.finish() == [9]
-    assert (fake_host.folder / "driver.log").read_text().splitlines()[-2:] == ["lanes busy", "lanes idle"]
+    assert card_state(fake_host) == "partitions idle"
 
 
-def test_an_idle_program_ends_its_claim(fake_host):
-    fake_host.start("gated_for_ever")
+def test_a_frozen_program_has_drained_and_launches_nothing_until_it_is_let_go(fake_host):
+    process = fake_host.popen(fake_host.program("busy", "never"), SLOW)
     fake_host.answer()
-    until(lambda: fake_host.claim() == (0, 0))
-    assert fake_host.service.pids
+    with fake_host.service.frozen():
+        assert (card_state(fake_host), is_idle(fake_host)) == ("partitions idle", True)
+        count = len(fake_host.kernel_runs())
+        time.sleep(0.2)
+        assert len(fake_host.kernel_runs()) == count
+    until(lambda: len(fake_host.kernel_runs()) > count)
+    process.kill()
 
 
 def test_a_program_that_sends_nonsense_is_still_drained(fake_host):
@@ -209,52 +296,87 @@ def test_gates_are_opened_for_work_that_does_not_drain(fake_host):
     fake_host.popen(fake_host.program("gated_for_ever"), {"FAKE_CUDA_STUCK": "1"})
     fake_host.answer()
     with fake_host.service.frozen():
-        assert fake_host.claim() == (0, 0)
-    assert fake_host.finish() == ["open", "closed"]
+        assert is_idle(fake_host)
+    assert [fake_host.answer(), fake_host.answer()] == ["open", "closed"]
+    fake_host.finish()
 
 
 def test_the_claim_of_a_killed_program_is_ended_and_no_other(fake_host):
-    first = fake_host.start("busy", "never")
-    fake_host.answer()
-    second = fake_host.start("busy", "never")
-    fake_host.answer()
-    first.kill(), first.wait()
-    assert list(fake_host.files.live_claims()) == [second.pid]
-    claims = fake_host.claim(1), fake_host.claim(2)
-    second.kill()
-    assert claims == ((0, 0), (8, 0))
+    fake_host.table["worst"], processes = 16, []
+    for index in (1, 2):
+        processes.append(fake_host.popen(fake_host.program("busy", "never"), {"FAKE_CUDA_STUCK": "1"}))
+        fake_host.answer()
+        assert fake_host.claim(index)["tier"] == 16
+    processes[0].kill(), processes[0].wait()
+    assert list(fake_host.files.live_claims()) == [processes[1].pid]
+    assert [fake_host.claim(index)["tier"] for index in (1, 2)] == [0, 16]
+    processes[1].kill()
 
 
-def test_a_program_that_links_to_the_driver_is_confined_too(fake_host, lazy_driver):
-    source = fake_host.folder / "linked.cpp"
-    source.write_text("""
-        #include <cuda.h>
-        #include <dlfcn.h>
-        #include <cstdio>
-        int main() {
-            unsigned marks[4][32] = {}, zero = 0;
-            CUfunction kernel;
-            cuModuleGetFunction(&kernel, nullptr, "mark_sms");
-            void* library = dlopen("libcuda.so.1", RTLD_NOW);
-            using Launch = decltype(&cuLaunchKernel);
-            Launch ways[] = {cuLaunchKernel, Launch(dlsym(library, "cuLaunchKernel")),
-                             Launch(dlsym(RTLD_NEXT, "cuLaunchKernel")),
-                             Launch(dlsym(dlopen(nullptr, RTLD_NOW), "cuLaunchKernel"))};
-            for (int way = 0; way < 4; ++way) {
-                unsigned *own = marks[way], count = 0;
-                void* values[] = {&own, &zero};
-                ways[way](kernel, 1, 1, 1, 1, 1, 1, 0, nullptr, values, nullptr);
-                cuStreamSynchronize(nullptr);
-                for (unsigned mark : marks[way]) count += mark;
-                printf("%u\\n", count);
-            }
-        }""")
-    program = source.with_suffix("")
-    subprocess.run(
-        ["g++", f"-I{cuda_headers()}", source, lazy_driver / "libcuda.so.1", "-ldl", "-o", program], check=True
-    )
-    fake_host.popen([program])
-    assert fake_host.finish() == [16] * 4
+LINKED = """
+#include <cuda.h>
+#include <dlfcn.h>
+#include <cstdio>
+void say(int value) { printf("%d\\n", value); }
+CUfunction kernel(const char* name) {
+    CUfunction function;
+    return cuModuleGetFunction(&function, nullptr, name), function;
+}
+"""
+
+
+@pytest.fixture
+def run_linked(fake_host, lazy_driver):
+    """Return a function that runs C++ in a program which links to the driver, and returns the numbers that it says."""
+
+    def run(body, declarations=""):
+        program, source = fake_host.folder / "linked", f"{LINKED}{declarations}\nint main() {{ {body} }}"
+        libraries = ["-xnone", lazy_driver / "libcuda.so.1", "-ldl"]
+        command = ["g++", f"-I{cuda_headers()}", "-xc++", "-", *libraries, "-o", program]
+        subprocess.run(command, input=source, text=True, check=True)
+        fake_host.popen([program])
+        return fake_host.finish()
+
+    return run
+
+
+def test_a_program_that_links_to_the_driver_is_confined_too(fake_host, run_linked):
+    fake_host.reserve(8)
+    body = """
+        using Launch = decltype(&cuLaunchKernel);
+        for (Launch launch : {cuLaunchKernel, Launch(dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuLaunchKernel")),
+                              Launch(dlsym(RTLD_NEXT, "cuLaunchKernel")),
+                              Launch(dlsym(dlopen(nullptr, RTLD_NOW), "cuLaunchKernel"))}) {
+            unsigned marks[32] = {}, *own = marks, count = 0;
+            void* values[] = {&own, &count};
+            launch(kernel("mark_sms"), 1, 1, 1, 1, 1, 1, 0, nullptr, values, nullptr);
+            cuStreamSynchronize(nullptr);
+            for (unsigned mark : marks) count += mark;
+            say(count);
+        }"""
+    assert run_linked(body, "#include <initializer_list>") == [16] * 4
+
+
+def test_packed_arguments_may_end_before_the_last_parameter_does(run_linked):
+    body = """
+        unsigned cell = 0;
+        struct { unsigned* cell; unsigned char addend, beyond; } packed{&cell, 7, 1};
+        size_t size = 9;
+        void* extra[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, &packed, CU_LAUNCH_PARAM_BUFFER_SIZE, &size, nullptr};
+        say(cuLaunchKernel(kernel("step"), 1, 1, 1, 1, 1, 1, 0, nullptr, nullptr, extra));
+        cuStreamSynchronize(nullptr), say(cell);"""
+    assert run_linked(body) == [0, 7]
+
+
+def test_a_limit_of_shared_memory_that_is_raised_past_the_shim_counts(run_linked):
+    body = """
+        unsigned cell = 0, *address = &cell;
+        void* values[] = {&address, &cell};
+        say(cuLaunchKernel(kernel("step"), 1, 1, 1, 1, 1, 1, 64 << 10, nullptr, values, nullptr));
+        fake_raise_shared_limit(kernel("step"), 64 << 10);
+        say(cuLaunchKernel(kernel("step"), 1, 1, 1, 1, 1, 1, 64 << 10, nullptr, values, nullptr));
+        cuStreamSynchronize(nullptr);"""
+    assert run_linked(body, 'extern "C" void fake_raise_shared_limit(CUfunction, int);') == [1, 0]
 
 
 def test_every_call_that_orders_a_stream_is_hooked():

@@ -65,8 +65,8 @@ def built(tmp_path_factory):
 
 
 def cover(host):
-    figures = host.service.coverage.to_json()
-    return max(("in_kernel", "at_launch"), key=figures.get), figures["refused"].get("spin")
+    (kind,) = (kind for kind, times in host.service.coverage.times_ns.items() if "spin" in times)
+    return kind, host.service.coverage.refused.get("spin")
 
 
 def test_every_way_of_loading_gives_gated_kernels(host, built):
