@@ -8,6 +8,7 @@
 
 #include "graphs.h"
 #include "modules.h"
+#include "runs.h"
 #include "stream_calls.h"
 
 namespace cotenant {
@@ -72,6 +73,7 @@ int end_context(const Hook&, Arguments&) {
     if (!session) return 0;
     const Scope scope(primary_context());
     session->finish(session->queue.barrier());
+    const std::shared_lock lock(capture_mutex());
     return REAL(cuCtxSynchronize)();
 }
 

@@ -3,6 +3,8 @@
 #include <cstdio>
 #include <utility>
 
+#include "runs.h"
+
 namespace cotenant {
 namespace {
 
@@ -100,13 +102,19 @@ bool Dispatcher::run_call(Operation& operation) {
     return settle(operation, CUDA_SUCCESS), true;
 }
 
-// Returns whether a part of a launch was issued.
+// Returns whether a part of a launch was issued, or a run was captured.
 bool Dispatcher::run_launches(Operation& operation) {
     const std::shared_ptr<Stream> stream = operation.stream;
     if (stream != on_timeline_) record_point(), on_timeline_ = stream;
+    if (operation.runs && !std::exchange(operation.has_begun, true)) operation.runs->review(operation.next, operation.end, timeline_, launch_ns_);
+    const Run* run = operation.runs ? operation.runs->at(operation.next) : nullptr;
+    const Launch& launch = run ? run->launch : *operation.next;
     const uint32_t before = operation.done;
-    const CUresult status = timeline_.advance(*operation.next, operation.done, operation.owner);
+    const int64_t start_ns = now_ns();
+    const CUresult status = timeline_.advance(launch, operation.done, operation.owner);
+    if (run && status == CUDA_ERROR_NOT_READY) return true;
     if (!status && operation.done == before) return false;
+    launch_ns_ += (now_ns() - start_ns > launch_ns_ ? launch_ns_ : -launch_ns_) / 32;
     if (!status && !tail_) {
         tail_.reset(new Point{++num_points_}, [this](Point* point) {
             if (point->event) give_back(point->context, point->event);
@@ -114,7 +122,7 @@ bool Dispatcher::run_launches(Operation& operation) {
         });
     }
     if (!status) stream->point = tail_;
-    if (operation.done == operation.next->shape.units) ++operation.next, operation.done = 0;
+    if (operation.done == launch.shape.units) operation.next = run ? run->end : operation.next + 1, operation.done = 0;
     if (status || operation.next == operation.end) {
         const std::shared_ptr<Operation> kept = std::move(stream->waiting.front());
         stream->waiting.pop_front();

@@ -40,6 +40,7 @@ private:
     std::shared_ptr<Stream> on_timeline_;          // the stream of the last launch
     std::shared_ptr<Point> tail_;                  // after that launch, until its event is recorded
     int64_t num_points_ = 0, busy_ns_ = 0, progress_ns_ = 0;
+    int64_t launch_ns_ = 2'000;  // follows the median time of a launch
     std::mutex spare_mutex_;  // any thread may drop a point
     std::map<CUcontext, std::vector<CUevent>> spare_;
 };

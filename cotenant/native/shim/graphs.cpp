@@ -6,6 +6,7 @@
 #include "copies.h"
 #include "events.h"
 #include "kernels.h"
+#include "runs.h"
 
 namespace cotenant {
 namespace {
@@ -82,6 +83,7 @@ struct Graph::Steps {
         std::vector<Launch> launches{};
         CUDA_HOST_NODE_PARAMS host{};
         CUevent recorded = nullptr, awaited = nullptr;
+        std::unique_ptr<Runs> runs = std::make_unique<Runs>();
     };
 
     explicit Steps(std::shared_ptr<CUgraph_st> from) : graph(std::move(from)) {
@@ -113,7 +115,7 @@ struct Graph::Steps {
         CUDA_KERNEL_NODE_PARAMS kernel{};
         CHECKED(cuGraphKernelNodeGetParams, node, &kernel);
         std::vector<CUlaunchAttribute> attributes = attributes_of(node);
-        may_not_fit |= !attributes.empty() && attributes[0].id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
+        is_cooperative |= !attributes.empty() && attributes[0].id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
         const CUlaunchConfig config{kernel.gridDimX,  kernel.gridDimY,       kernel.gridDimZ, kernel.blockDimX,  kernel.blockDimY,
                                     kernel.blockDimZ, kernel.sharedMemBytes, nullptr,         attributes.data(), unsigned(attributes.size())};
         Launch launch = read_kernel(kernel.func ? kernel.func : CUfunction(kernel.kern), config, kernel.kernelParams, kernel.extra, 0).launch;
@@ -128,7 +130,8 @@ struct Graph::Steps {
 
     const std::shared_ptr<CUgraph_st> graph;  // which holds the program's user objects
     std::vector<Step> all;
-    bool may_not_fit = false;
+    bool is_cooperative = false;  // then it may not fit a partition
+    bool has_run = false;
 };
 
 Graph::Graph(CUgraph original) : first_copy_(clone(original)), copy_(first_copy_) {}
@@ -159,17 +162,18 @@ CUresult Graph::launch(Session& session, CUstream stream) {
         // An event's node needs an operation before and after it, to keep its place among the graph's launches.
         const auto operation = new_operation(!step.launches.empty() ? Operation::kLaunches : step.host.fn ? Operation::kOpenEnded : Operation::kInstant);
         operation->owner = steps_, operation->next = step.launches.data(), operation->end = operation->next + step.launches.size();
+        if (!steps_->is_cooperative) operation->runs = step.runs.get();
         if (const CUDA_HOST_NODE_PARAMS host = step.host; host.fn) {
             operation->call = [host](CUstream on) { return REAL(cuLaunchHostFunc)(on, host.fn, host.userData); };
             operation->may_wait_for_host = true;
         }
-        if (const CUresult status = submit(operation, steps_->may_not_fit)) return status;
+        if (const CUresult status = submit(operation, steps_->is_cooperative && !steps_->has_run)) return status;
         if (!step.recorded && !step.awaited) continue;
         const CUresult status = step.recorded ? record_event(session, stream, step.recorded) : wait_for_event(session, stream, step.awaited);
         if (status) return status;
         submit(new_operation(Operation::kInstant));
     }
-    return steps_->may_not_fit = false, CUDA_SUCCESS;
+    return steps_->has_run = true, CUDA_SUCCESS;
 }
 
 }  // namespace cotenant

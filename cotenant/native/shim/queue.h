@@ -19,6 +19,7 @@ struct Point {
     CUcontext context = nullptr;  // of the event
 };
 
+class Runs;
 struct Operation;
 using Operations = std::vector<std::shared_ptr<Operation>>;
 
@@ -50,12 +51,14 @@ struct Operation {
     Operations after{};  // besides the one before it in its stream
 
     const Launch *next = nullptr, *end = nullptr;
-    std::shared_ptr<const void> owner{};            // of those launches
+    std::shared_ptr<const void> owner{};       // of those launches
+    Runs* runs = nullptr;                      // among them, if they are a graph's
     std::function<CUresult(CUstream)> call{};  // launches may have one too, which does the same with no SMs
     bool may_wait_for_host = false;
 
     std::shared_ptr<Stream> stream{};
     uint64_t sequence = 0;
+    bool has_begun = false;
     uint32_t done = 0;         // units of `next`
     CUevent ending = nullptr;  // follows an open-ended call
     bool is_watched = false;   // its caller waits for `status`

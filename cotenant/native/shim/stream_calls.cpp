@@ -1,6 +1,7 @@
 #include "stream_calls.h"
 
 #include "events.h"
+#include "runs.h"
 
 namespace cotenant {
 namespace {
@@ -180,10 +181,13 @@ int after_all_launches(const Hook& hook, Arguments& a) {
 }
 
 int after_all_work(const Hook& hook, Arguments& a) {
-    if (Session* session = Session::existing()) {
+    Session* session = Session::existing();
+    if (!session) return hook.forward(a);
+    {
         const Scope scope(primary_context());
         session->finish(session->queue.barrier());
     }
+    const std::shared_lock lock(capture_mutex());
     return hook.has("Synchronize") ? or_queued_error(hook.forward(a)) : hook.forward(a);
 }
 

@@ -248,13 +248,14 @@ class Program(Submitter):
         self.record(main, fork), self.record(side, join)  # which makes them usable again
         return captured
 
-    def do_new_graph(self):
+    def do_new_graph(self, num_tiny=0):
         if len(self.graphs) == 2:
             self.do_launch_graph(old := self.graphs.pop(0))
             call(cu.cuGraphExecDestroy, old.executable), call(cu.cuGraphDestroy, old.original)
         cells, addends = self.rng.sample(self.lasting, 4), {}
         shares = [(cells, 0), (cells[:2], 0), (cells[2:], 1), (cells, 1)]
         parts = [self.graph_part(share, self.pinned[number], addends) for share, number in shares]
+        parts[3] += [self.graph_step(self.rng.choice(cells), addends, is_tiny=True) for _ in range(num_tiny)]
         parts[0].append(self.graph_step(cells[0], addends, ways=["plain"]))  # the one that `set_kernel_node` changes
         graph = Graph(parts, addends, self.new_event() if self.rng.random() < 0.5 else None)
         graph.original = self.capture(graph)
@@ -263,8 +264,15 @@ class Program(Submitter):
         self.graph_events = [each.event for each in self.graphs if each.event]
         self.do_launch_graph(graph)
 
-    def graph_step(self, cell, addends, **options):
-        first = self.rng.getrandbits(32)
+    def do_graph_of_tiny_kernels(self):
+        """Launch it often enough for the shim to time it, with waits for the context in between."""
+        self.do_new_graph(num_tiny=16)
+        for _ in range(6):
+            self.do_launch_graph(self.graphs[-1])
+            self.synchronize_context() if self.rng.random() < 0.3 else self.do_snapshot()
+
+    def graph_step(self, cell, addends, is_tiny=False, **options):
+        first = self.rng.getrandbits(32) & ~(7 * is_tiny)  # its last bits set how long the kernel takes
         return self.step(cell, addends.setdefault(first, [first]), **options)
 
     def do_launch_graph(self, graph=None):
@@ -354,6 +362,7 @@ ACTIONS = {
     "set_attribute": 1.5,
     "bad_launch": 1,
     "new_graph": 0.7,
+    "graph_of_tiny_kernels": 0.3,
     "launch_graph": 4,
     "update_graph": 1.5,
 }

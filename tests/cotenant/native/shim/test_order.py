@@ -58,6 +58,13 @@ def test_random_programs_get_the_models_answers_under_the_shim(host, seed, null_
     assert num_checks > NUM_ACTIONS / 4
 
 
+def test_random_programs_get_the_models_answers_from_runs_of_tiny_kernels(fake_host):
+    fake_host.cycle(TIERS)
+    fake_host.popen(random_programs(fake_host, 2), {"FAKE_CUDA_DELAY_US": "0", "FAKE_CUDA_LOG": ""})
+    fake_host.finish()
+    assert any(each.is_in_graph for each in fake_host.kernel_runs())
+
+
 def test_a_programs_threads_never_wait_for_the_timetable(host):
     host.popen(command("queue_programs.py", "backlog", host.cubin))
     assert host.answer() is True
