@@ -107,7 +107,9 @@ CUresult past_the_queue(Session& session, CUstream stream, const std::function<C
         if (barrier->point) CHECKED(cuStreamWaitEvent, stream, barrier->point->event, 0);
         status = call();
     }
+    // A copy to pageable memory has ended by now, and a query of its stream must say so.
     if (how == Ending::kBeforeReturn) session.queue.wait(*ending);
+    else if (const Scope scope(primary_context()); !REAL(cuStreamQuery)(stream)) session.queue.wait(*ending, kPromptNs);
     return status;
 }
 

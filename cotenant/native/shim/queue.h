@@ -12,6 +12,9 @@
 
 namespace cotenant {
 
+// How long a caller waits for an operation that has nothing left to wait for, unless the process is frozen.
+constexpr int64_t kPromptNs = 100'000'000;
+
 // A position on the timeline. Its event is recorded only when something has to wait for it.
 struct Point {
     int64_t serial;

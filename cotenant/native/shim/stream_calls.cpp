@@ -94,7 +94,7 @@ int query_stream(const Hook& hook, Arguments& a) {
     if (queue.is_pending(stream)) return CUDA_ERROR_NOT_READY;
     const auto barrier = queue.barrier(stream, false);
     // It waits only if another thread has appended meanwhile, or the process is frozen.
-    if (!queue.wait(*barrier, 100'000'000)) return CUDA_ERROR_NOT_READY;
+    if (!queue.wait(*barrier, kPromptNs)) return CUDA_ERROR_NOT_READY;
     if (const CUresult status = barrier->point ? REAL(cuEventQuery)(barrier->point->event) : CUDA_SUCCESS) return status;
     const int status = forward_on(hook, a, 0, stream);
     return or_queued_error(status || stream == named_stream(hook, a[0]) ? status : hook.forward(a));
