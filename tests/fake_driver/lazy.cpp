@@ -23,6 +23,9 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute key, CUdevice) {
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) { return give(context, &card.primary); }
+// The shim answers these itself.
+RETURNS(cuCtxCreate, CUDA_ERROR_NOT_SUPPORTED)
+RETURNS(cuCtxDestroy, CUDA_ERROR_NOT_SUPPORTED)
 CUresult cuCtxGetCurrent(CUcontext* context) { return give(context, contexts[depth]); }
 CUresult cuCtxSetCurrent(CUcontext context) { return give(contexts + depth, context); }
 CUresult cuCtxPushCurrent(CUcontext context) { return give(contexts + ++depth, context); }

@@ -77,6 +77,13 @@ int end_context(const Hook&, Arguments&) {
     return REAL(cuCtxSynchronize)();
 }
 
+int destroy_context(const Hook& hook, Arguments& arguments) {
+    const int status = end_context(hook, arguments);
+    if (CUcontext current; !REAL(cuCtxGetCurrent)(&current) && current && current == as<CUcontext>(arguments[0]))
+        REAL(cuCtxPopCurrent)(&current);
+    return status;
+}
+
 int refuse(const Hook& hook, Arguments&) { throw Error(hook.name + " cannot be confined to a part of the GPU"); }
 
 template <Hook::Handler handler>
@@ -121,7 +128,8 @@ const Rule rules[] = {
     {"ModuleLoad* LibraryLoad*", reported<load_gated>},
     {"ModuleUnload LibraryUnload", reported<unload_gated>},
     {"CtxCreate", reported<create_context>},
-    {"CtxDestroy DevicePrimaryCtxReset", reported<end_context>},
+    {"CtxDestroy", reported<destroy_context>},
+    {"DevicePrimaryCtxReset", reported<end_context>},
     {"EventCreate", reported<create_event>},
     {"EventDestroy", reported<end_event>},
     {"EventRecord*", reported<record>},

@@ -357,6 +357,14 @@ def test_a_program_that_links_to_the_driver_is_confined_too(fake_host, run_linke
     assert run_linked(body, "#include <initializer_list>") == [16] * 4
 
 
+def test_a_context_is_current_from_its_creation_to_its_destruction(run_linked):
+    body = """
+        CUcontext created, current;
+        say(cuCtxCreate(&created, nullptr, 0, 0)), cuCtxGetCurrent(&current), say(current && current == created);
+        say(cuCtxDestroy(created)), cuCtxGetCurrent(&current), say(!current);"""
+    assert run_linked(body) == [0, 1, 0, 1]
+
+
 def test_packed_arguments_may_end_before_the_last_parameter_does(run_linked):
     body = """
         unsigned cell = 0;
