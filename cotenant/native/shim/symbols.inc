@@ -34,6 +34,10 @@ ASYNC(cuStreamWaitValue32) ASYNC(cuStreamWaitValue32_v2) ASYNC(cuStreamWaitValue
 ASYNC(cuStreamWriteValue32) ASYNC(cuStreamWriteValue32_v2) ASYNC(cuStreamWriteValue64) ASYNC(cuStreamWriteValue64_v2)
 ASYNC(cuStreamBatchMemOp) ASYNC(cuStreamBatchMemOp_v2)
 
+// These are newer than the header that the shim is built with.
+ASYNC(cuMemcpyWithAttributesAsync) ASYNC(cuMemcpy3DWithAttributesAsync) ASYNC(cuLaunchHostFunc_v2)
+ASYNC(cuStreamBeginCaptureToCig) ASYNC(cuFabricCpyBatchAsync)
+
 BLOCKING(cuMemcpy) BLOCKING(cuMemcpyPeer) BLOCKING(cuMemcpy3DPeer) BLOCKING(cuMemcpyHtoD_v2) BLOCKING(cuMemcpyDtoH_v2)
 BLOCKING(cuMemcpyDtoD_v2) BLOCKING(cuMemcpyDtoA_v2) BLOCKING(cuMemcpyAtoD_v2) BLOCKING(cuMemcpyHtoA_v2)
 BLOCKING(cuMemcpyAtoH_v2) BLOCKING(cuMemcpyAtoA_v2) BLOCKING(cuMemcpy2D_v2) BLOCKING(cuMemcpy2DUnaligned_v2)

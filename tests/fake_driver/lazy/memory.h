@@ -211,6 +211,9 @@ COPIES(cuMemcpy, CUdeviceptr, CUdeviceptr)
 COPIES(cuMemcpyDtoD, CUdeviceptr, CUdeviceptr)
 COPIES(cuMemcpyHtoD, CUdeviceptr, const void*)
 COPIES(cuMemcpyDtoH, void*, CUdeviceptr)
+CUresult cuMemcpyWithAttributesAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUmemcpyAttributes*, CUstream on) {
+    return issue_copy(to, from, size, on, true);
+}
 CUresult cuMemcpy2D(const CUDA_MEMCPY2D* copy) { return issue_copy(in_3d(*copy), nullptr, false); }
 CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D* copy, CUstream stream) { return issue_copy(in_3d(*copy), stream, true); }
 CUresult cuMemcpy3DAsync(const CUDA_MEMCPY3D* copy, CUstream stream) { return issue_copy(*copy, stream, true); }

@@ -365,6 +365,18 @@ def test_a_context_is_current_from_its_creation_to_its_destruction(run_linked):
     assert run_linked(body) == [0, 1, 0, 1]
 
 
+def test_a_copy_of_a_newer_driver_follows_the_kernels_before_it(run_linked):
+    body = """
+        unsigned long long times[8] = {}, *list = times, length = 0;
+        unsigned duration_ns = 50'000'000;
+        void* values[] = {&list, &duration_ns};
+        cuMemHostRegister(times, sizeof times, 0);
+        cuLaunchKernel(kernel("spin"), 1, 1, 1, 1, 1, 1, 0, nullptr, values, nullptr);
+        cuMemcpyWithAttributesAsync(&length, times, sizeof length, nullptr, nullptr);
+        cuStreamSynchronize(nullptr), say(length);"""
+    assert run_linked(body, 'extern "C" int cuMemcpyWithAttributesAsync(void*, void*, size_t, void*, void*);') == [2]
+
+
 def test_packed_arguments_may_end_before_the_last_parameter_does(run_linked):
     body = """
         unsigned cell = 0;
