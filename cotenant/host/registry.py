@@ -21,7 +21,7 @@ QUARANTINE_S = 600.0
 """A command that was present at two faults within this time is refused for the same time."""
 
 STALLED_S = 4.0
-"""A co-tenant is stalled if it holds a claim for this long with no launch, and silent if it sends no report."""
+"""A co-tenant with work or a claim is stalled if it finishes nothing for this long. One with no report is silent."""
 
 _SUSPECT_S = 3.0  # the process that caused a fault may have died before the radio did
 _MAX_TEXT = 1000

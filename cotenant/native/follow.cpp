@@ -14,8 +14,9 @@ void SlotLoop::plan_expected(int64_t until_slot, const Pace& pace, const Source&
         scheduler_.size(record(planned_), counts(planned_));
         if (ready_ns <= now) record(planned_).hold = 0;
         const bool has_work = sizer_->of(counts(planned_)).has_work();
-        if (!has_work) record(planned_).planned_tier = uint32_t(std::max<int64_t>(record(planned_).planned_tier, scheduler_.worst_tier()));
-        announce(planned_, has_work, ready_ns, pace, pace.slot_ns);
+        // Work that comes all the same counts as the worst slot.
+        if (const int64_t worst = scheduler_.worst_tier(); worst && !has_work) record(planned_).planned_tier = uint32_t(worst);
+        announce(planned_, has_work, ready_ns, timing(pace, pace.slot_ns));
     }
 }
 
@@ -33,9 +34,10 @@ void SlotLoop::follow(const Pace& pace, Source& source) {
         const int64_t end = fed_.load(std::memory_order_acquire);
         if (Batch batch; !is_busy(0) && source.take(end, descriptor(0), batch)) {
             if (batch.slot >= planned_) plan_expected(batch.slot + 1, pace, source);
-            if (!scheduler_.is_current(span(batch.slot))) {  // the work is unexpected, or late
+            if (!scheduler_.is_current(span(batch.slot))) {
+                // The work is unexpected, or late. Holds must rise in time, so it gets none, and no forced idle time.
                 record(batch.slot).hold = 0;
-                announce(batch.slot, true, now_ns(), pace, pace.slot_ns);
+                announce(batch.slot, true, now_ns(), {pace.slot_ns, pace.lease_ns, pace.drain_ns, 0, pace.slot_ns});
             }
             launch(0, batch, now_ns());
         } else if (const int64_t slot = source.withdraw(end, now_ns() - kMaxInFlight * pace.slot_ns); slot >= 0) {

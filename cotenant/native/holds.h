@@ -10,6 +10,7 @@ namespace cotenant {
 
 constexpr uint32_t kHoldRing = 32;
 constexpr uint64_t kHoldHeaderBytes = 128;
+constexpr int kHoldTierShift = 22;  // a hold's expected length has the bits below its tier
 
 // Offsets in the table.
 enum HoldWord : uint64_t { kReleased = 0, kTrust = 4, kPublished = 8, kFlags = 16, kEnded = 1024 };
@@ -41,7 +42,8 @@ public:
         ends_ns_[last_ % kHoldRing] = start_ns + lease_ns;
         const uint64_t entry = kHoldHeaderBytes + 16 * (last_ % kHoldRing);
         write64(entry, gpu_start_ns);
-        write64(entry + 8, uint64_t(tier << 22 | std::min(expected_ns, lease_ns)) << 32 | lease_ns);
+        expected_ns = std::min({expected_ns, lease_ns, (int64_t(1) << kHoldTierShift) - 1});
+        write64(entry + 8, uint64_t(tier << kHoldTierShift | expected_ns) << 32 | lease_ns);
         write64(kPublished, uint64_t(last_expired_) << 32 | last_);
         return last_;
     }

@@ -87,6 +87,7 @@ public:
     bool follows_drift = true;
 
     size_t num_kinds() const { return stages_.size(); }
+    double deadline_us() const { return deadline_us_; }
     // Whether the tier follows the load. Otherwise the split is static, or there is none.
     bool is_adaptive() const { return options_.size() > 1; }
     // Returns the tier of a static split, or 0.

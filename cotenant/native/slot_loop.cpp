@@ -15,8 +15,11 @@ SlotLoop::SlotLoop(uintptr_t context, uintptr_t timetable, uintptr_t claims, Hol
                  in_flight, SlotScheduler::Polling::kSpins),
       spans_(rings.depth, kNoSpan) {}
 
-void SlotLoop::announce(int64_t slot, bool has_work, int64_t release_ns, const Pace& pace, int64_t arrival_ns) {
-    const SlotTiming timing{pace.slot_ns, pace.lease_ns, pace.drain_ns, forced_idle_ns_.load(std::memory_order_relaxed), arrival_ns};
+SlotTiming SlotLoop::timing(const Pace& pace, int64_t arrival_ns) const {
+    return {pace.slot_ns, pace.lease_ns, pace.drain_ns, forced_idle_ns_.load(std::memory_order_relaxed), arrival_ns};
+}
+
+void SlotLoop::announce(int64_t slot, bool has_work, int64_t release_ns, SlotTiming timing) {
     span(slot) = scheduler_.announce(record(slot), has_work ? counts(slot) : nullptr, release_ns, timing, [] {});
 }
 
@@ -27,14 +30,16 @@ void SlotLoop::plan(int64_t end, const Pace& pace) {
         const bool has_work = record(planned_).status != kIdle;
         record(planned_).input_us = 0;
         if (sizer_ && has_work) scheduler_.size(record(planned_), counts(planned_));
-        announce(planned_, has_work, epoch_ns_ + planned_ * pace.slot_ns, pace);
+        announce(planned_, has_work, epoch_ns_ + planned_ * pace.slot_ns, timing(pace, 0));
     }
 }
 
 // Launches a batch whose descriptor is in the mailbox already.
 void SlotLoop::launch(int index, const Batch& batch, int64_t begin_ns) {
     Record& entry = record(batch.slot);
-    const SlotLaunch work{batch.slot, batch.release_ns, counts(batch.slot), &entry, span(batch.slot), batch.results, batch.is_last};
+    // Work that was not expected has no counts, and its time says nothing of the sizer's predictions.
+    const uint32_t* sized = sizer_ && sizer_->of(counts(batch.slot)).has_work() ? counts(batch.slot) : nullptr;
+    const SlotLaunch work{batch.slot, batch.release_ns, sized, &entry, span(batch.slot), batch.results, batch.is_last};
     const size_t tier = scheduler_.take_tier(entry, work.span);
     scheduler_.begin(index, work, tier, begin_ns, [&] {
         CHECKED(cuGraphLaunch, CUgraphExec(tiers_[tier].graphs[index]), CUstream(tiers_[tier].stream));

@@ -65,7 +65,8 @@ private:
     uint32_t* descriptor(int index) const { return reinterpret_cast<uint32_t*>(scheduler_.in_flight(index).mailbox + 1); }
     int64_t& span(int64_t slot) { return spans_[slot % rings_.depth]; }
 
-    void announce(int64_t slot, bool has_work, int64_t release_ns, const Pace& pace, int64_t arrival_ns = 0);
+    SlotTiming timing(const Pace& pace, int64_t arrival_ns) const;
+    void announce(int64_t slot, bool has_work, int64_t release_ns, SlotTiming timing);
     void plan(int64_t end, const Pace& pace);
     void plan_expected(int64_t until_slot, const Pace& pace, const Source& source);
     void launch(int index, const Batch& batch, int64_t begin_ns);

@@ -17,7 +17,7 @@ constexpr int64_t kNoSpan = -1;
 inline float microseconds(int64_t ns) { return float(double(ns) * 1e-3); }
 
 enum Status : uint32_t { kIdle, kSkipped, kDone, kLost };
-// Why no tier was enough: by the profile itself, or only with the drift.
+// Why no choice met the deadline: by the profile itself, or only with the drift.
 enum Overload : uint32_t { kNone, kLoad, kDrift };
 
 // RECORD_DTYPE in scheduler/slots.py. The scheduler's caller sets the status. `relief` is the contention discount.
@@ -39,7 +39,7 @@ struct SlotLaunch {
 
 struct SlotTiming {
     int64_t slot_ns;
-    int64_t lease_ns;        // how long after the slot's release its hold and span run out, if the slot does not end
+    int64_t lease_ns;        // how long after the slot's release its hold runs out, if the slot does not end
     int64_t drain_ns;        // how long before the release a hold starts, so that the co-tenant's traffic has drained
     int64_t forced_idle_ns;  // how long the co-tenant is held before every slot, to cap the power
     int64_t arrival_ns = 0;  // for how long after the release more of its work may come
@@ -88,7 +88,7 @@ public:
     int64_t comparisons() const { return comparisons_; }
 
     void forget_corrections() {
-        drift_ = {}, discount_ = {}, response_ = {}, comparisons_ = 0;
+        drift_ = {}, discount_ = {}, response_ = {}, comparisons_ = num_sized_ = 0;
         std::fill(usual_shares_.begin(), usual_shares_.end(), std::array<double, 2>{});
     }
 
@@ -140,8 +140,11 @@ public:
         return number;
     }
 
-    // Returns whether a span is still in the timetable, and counts.
-    bool is_current(int64_t number) const { return find(number) && find(number)->lapse_ns > now_ns(); }
+    // Returns whether a span is that of a slot with work, is still in the timetable, and counts.
+    bool is_current(int64_t number) const {
+        const Span* span = find(number);
+        return span && span->tier && span->lapse_ns > now_ns();
+    }
 
     // Begins a span, and returns the index of the tier to launch on.
     size_t take_tier(const Record& record, int64_t number) {
@@ -229,7 +232,8 @@ private:
         Span span{is_shared ? 0 : choice.tier, release_ns, release_ns + timing.slot_ns, release_ns + timing.slot_ns, 0, 0, 0, 0, 0};
         if (!sizer) return span;
         const double learnt = usual_shares_[index_of(choice.tier)][choice.hold], share = learnt ? learnt : sizer->usual_share;
-        span.lapse_ns = release_ns + timing.arrival_ns + timing.lease_ns;
+        // A lease is no longer than a gate may wait, and a slot with a long deadline needs its SMs beyond that.
+        span.lapse_ns = release_ns + timing.arrival_ns + std::max(timing.lease_ns, int64_t(2000 * sizer->deadline_us()));
         span.end_ns = release_ns + timing.arrival_ns + int64_t(share * (kLaunchNs + 1000 * sizer->of(counts).gpu_us(choice)));
         span.end_ns = std::min(span.end_ns, span.lapse_ns);
         span.signal = sizer->is_adaptive() ? uint32_t(release_ns) | 1 : 0;
@@ -247,12 +251,13 @@ private:
         share = share ? share + std::clamp(seen - share, -share / 4, share / 4) / 8 : seen;
     }
 
-    // Takes the mean response of the co-tenants that have work.
+    // Takes the mean response of the co-tenants that have work. One that has stalled has none.
     void follow_response() {
         Response sum{0, 0};
         int64_t count = 0, comparisons = 0;
+        const int64_t recent_ns = now_ns() - kSoonNs;
         for (const Claim& claim : claims_) {
-            if (!SharedMemory::load(claim.busy_until_ns)) continue;
+            if (SharedMemory::load(claim.busy_until_ns) < recent_ns) continue;
             const auto share = [](const int64_t& word) { return std::clamp(1e-3 * double(SharedMemory::load(word)), 0.0, 1.5); };
             sum.elasticity += share(claim.elasticity), sum.hold_cost += share(claim.hold_cost), ++count;
             comparisons += std::clamp<int64_t>(SharedMemory::load(claim.comparisons), 0, INT32_MAX);

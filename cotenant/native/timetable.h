@@ -71,7 +71,7 @@ struct SharedMemory {
     static void fence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 };
 
-// Radio: announces a span, and returns its number. Spans come in the order of their slots.
+// Radio: announces a span, and returns its number. Those with a hold come in the order of their starts.
 inline int64_t announce(Timetable& table, const Span& span) {
     const int64_t number = table.num_spans;
     table.spans[number % kSpans] = span;

@@ -33,6 +33,7 @@ CLAIM_DTYPE = np.dtype([*_CLAIM_WORDS, ("stays", _words("tier", "start_ns", "end
 CLAIMS_OFFSET = -(-TIMETABLE_DTYPE.itemsize // mmap.PAGESIZE) * mmap.PAGESIZE
 FILE_BYTES = CLAIMS_OFFSET + _native.MAX_CLAIMS * CLAIM_DTYPE.itemsize
 
+_LIMITS_BYTES = 16  # `reserved` and `worst`
 _IDLE_TRUST_NS = 1_000_000  # until a run sets its own
 _LOCK = struct.Struct("hhqqi4x")  # the kernel's flock
 
@@ -76,6 +77,10 @@ class TimetableFiles:
                 os.pwrite(self.host, bytes(claim.nbytes), CLAIMS_OFFSET + index * claim.nbytes)
                 fcntl.lockf(self.host, fcntl.LOCK_UN, 1, index)
         return found
+
+    def clear_limits(self) -> None:
+        """Give back the SMs of a radio that has stalled or gone. Its spans and holds run out by themselves."""
+        os.pwrite(self.host, bytes(_LIMITS_BYTES), 0)
 
     def close(self) -> None:
         os.close(self.host)

@@ -109,11 +109,14 @@ class _Publisher:
             self._holds.release_expired()
         except RuntimeError as error:
             raise CudaError(str(error)) from None
+        after_ns = max(self._last_start_ns, now_ns)
+        if following := next(self._pattern.between(after_ns, after_ns + PERIOD_NS), None):
+            self._table["announced_until_ns"] = following[0] + to_monotonic_ns
 
     def _announce(self, start_ns: int, length_ns: int, hold: int) -> None:
         table, times = self._table, (start_ns, start_ns + length_ns, start_ns + length_ns)
         table["spans"][self.published % len(table["spans"])] = (self._tier, *times, 0, hold, *times)
-        table["num_spans"], table["announced_until_ns"] = self.published + 1, start_ns + length_ns
+        table["num_spans"] = self.published + 1
 
 
 def _main(channel: Channel) -> None:

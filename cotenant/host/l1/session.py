@@ -12,7 +12,6 @@ from contextlib import ExitStack, suppress
 
 import numpy as np
 
-from cotenant import _native
 from cotenant.gpu.compiler import compile_cubin
 from cotenant.host.l1.link import NUM_ENTRIES, SHARED_DTYPE, Declaration, Entries, Refusal, read_tiers
 from cotenant.host.resources import HostResources
@@ -149,15 +148,11 @@ class Session:
             self._announced, self._stalls_at_s, self._is_stalled = announced, now_s + STALL_S, False
         elif self._stalls_at_s and now_s > self._stalls_at_s and not self._is_stalled:
             self._is_stalled = True
-            self._clear_timetable()
+            self._files.clear_limits()
             _log.warning("The L1 has stalled; its SMs go to the co-tenants.", extra={"event": "l1_stalled"})
-
-    def _clear_timetable(self) -> None:
-        """Give the L1's SMs back. Its holds are leases, and run out by themselves."""
-        os.pwrite(self._files.host, bytes(_native.TIMETABLE_BYTES), 0)
 
     def close(self) -> None:
         """Disconnect. An L1 that is still running keeps its spans, as a co-tenant may be running too."""
         self._connection.close()
         if self.is_gone:
-            self._clear_timetable()
+            self._files.clear_limits()

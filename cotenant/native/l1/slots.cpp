@@ -62,7 +62,7 @@ void Slots::offer(std::string_view sizer) {
     is_offered_.store(true, std::memory_order_release);
 }
 
-// Follows the host's order, or its sizer. The host clears the timetable after a stall, so that is filled in again.
+// Follows the host's order, or its sizer. The host clears the limits after a stall, so they are published again.
 void Slots::follow_host() {
     const int64_t before = order_;
     Sizer*& sizer = scheduler_.sizer;
@@ -90,7 +90,7 @@ int64_t Slots::announce(int64_t release_ns, const uint32_t* counts) {
             throw Error("counts[" + to_string(kind) + "] is " + to_string(counts[kind]) + ", above its max_count of " +
                         to_string(max_counts_[kind]));
     Slot& slot = slots_[announced_ % kDepth];
-    if (slot.stage == Stage::kAnnounced && slot.release_ns < now) slot.stage = Stage::kPassed;  // skipped
+    if (slot.stage == Stage::kAnnounced && slot.release_ns < now) skip(slot);
     collect();
     if (announced_ - written_ == kDepth)
         throw Error("slot " + to_string(written_) + " has not finished, and " + to_string(kDepth) + " may be open at once");
@@ -112,6 +112,12 @@ int64_t Slots::announce(int64_t release_ns, const uint32_t* counts) {
     return announced_ - 1;
 }
 
+void Slots::skip(Slot& slot) {
+    slot.stage = Stage::kPassed;
+    card_.ensure_context();
+    scheduler_.withdraw(slot.span);
+}
+
 Slots::Slot& Slots::at(int64_t number, Stage stage) {
     if (number < 0 || number >= announced_) throw Error("slot " + to_string(number) + " was never announced");
     Slot& slot = slots_[number % kDepth];
@@ -125,7 +131,7 @@ const cotenant_tier& Slots::begin(int64_t number) {
     Slot& slot = at(number, Stage::kAnnounced);
     const int64_t begin_ns = now_ns();
     for (int64_t earlier = written_; earlier < number; ++earlier)
-        if (Stage& stage = slots_[earlier % kDepth].stage; stage == Stage::kAnnounced) stage = Stage::kPassed;
+        if (Slot& each = slots_[earlier % kDepth]; each.stage == Stage::kAnnounced) skip(each);
     collect();
     Entry& entry = slot.entry;
     const uint32_t* counts = entry.order ? nullptr : entry.counts;

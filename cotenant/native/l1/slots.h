@@ -35,6 +35,7 @@ private:
         int64_t release_ns = 0, span = kNoSpan;
     };
 
+    void skip(Slot& slot);
     Slot& at(int64_t number, Stage stage);
     const cotenant_tier& tier_of(size_t index) const { return card_.tiers[scheduler_.in_flight(index).tier_index]; }
     void clear_holds();
