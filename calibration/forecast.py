@@ -2,16 +2,13 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-import numpy as np
-
 from calibration.profile import Profile
-from cotenant import _native
 from cotenant.base.errors import InputError
 from cotenant.base.modes import TIER_STEP
 from cotenant.base.storage import cache_root
@@ -55,7 +52,17 @@ def find_profile(gpu: str, kinds: Sequence[Kind], build: str) -> Profile:
 
 @dataclass(frozen=True, slots=True)
 class Forecast:
-    """The predicted figures of a run, as ``cotenant plan`` prints them."""
+    """The predicted figures of a run, as ``cotenant plan`` prints them.
+
+    Attributes
+    ----------
+    timeline : list of (int, int)
+        The slot and the tier, for the first slot with work and for each whose tier differs from the one before.
+    overloaded : int
+        The slots for which no choice meets the deadline. A static split has none, however late it is.
+    ml_share, held_share : float
+        The share of the card's SM time that the radio leaves, and the share of the time that holds take.
+    """
 
     slots: int
     work_slots: int
@@ -92,51 +99,51 @@ def _max_cells(policy: Policy, profile: Profile, workload: Workload, num_cells: 
     return bisect_left(range(1, MAX_CELLS + 1), True, key=is_too_many)
 
 
-def _choices(
-    sizer: Sizer, workload: Workload, length: Length, num_sms: int
-) -> Iterator[tuple[tuple[int, ...], Choice]]:
-    """Yield every slot's counts, and what the slot loop would choose for it."""
-    choose, ramp_up = cache(sizer.choose), _native.RampUpWindow(num_sms, sizer.lowest, sizer.period_us)
-    for slot, work in enumerate(length.limit(workload.slots(), SlotWork.has_work)):
-        choice = choose(work.counts)
-        if work.has_work() and ramp_up.is_recent(slot * workload.slot_us, choice.tier):
-            choice = choose(work.counts, is_ramping_up=True)
-        yield work.counts, choice
+def _radio_sms(sizer: Sizer, worked: Mapping[tuple[tuple[int, ...], Choice], int], total_us: float) -> float:
+    """Return the mean of the SMs that the co-tenant does without. Only a static split takes any between slots."""
+    if len(sizer.tiers) == 1:
+        return sizer.tiers[0]
+    sm_us = sum(
+        times * choice.tier * (sizer.usual_share * sizer.native.gpu_us(counts, *choice) + sizer.edge_us)
+        for (counts, choice), times in worked.items()
+    )
+    return min(sm_us / total_us, max((choice.tier for _, choice in worked), default=0))
 
 
 def forecast(
     policy: Policy, profile: Profile, workload: Workload, num_cells: int, length: Length, sm_step: int = TIER_STEP
 ) -> Forecast:
     sizer, is_governed = _plan(policy, profile, workload, sm_step)
-    sizes: Counter[tuple[tuple[int, ...], Choice]] = Counter()
+    worked: Counter[tuple[tuple[int, ...], Choice]] = Counter()
     timeline: list[tuple[int, int]] = []
-    spans_idle_slots = workload.period_us > workload.slot_us
-    for slot, (counts, choice) in enumerate(_choices(sizer, workload, length, profile.num_sms)):
-        sizes[counts, choice] += 1
-        if not timeline or (timeline[-1][1] != choice.tier and (any(counts) or not spans_idle_slots)):
-            timeline.append((slot, choice.tier))
-    worked = {(counts, choice): times for (counts, choice), times in sizes.items() if any(counts)}
+    choose, num_slots = cache(sizer.choose), 0
+    for work in length.limit(workload.slots(), SlotWork.has_work):
+        if work.has_work():
+            worked[work.counts, (choice := choose(work.counts))] += 1
+            if not timeline or timeline[-1][1] != choice.tier:
+                timeline.append((num_slots, choice.tier))
+        num_slots += 1
     held = {(counts, choice): times for (counts, choice), times in worked.items() if choice.hold}
     tails_us = {each: sizer.tail_us(*each) for each in worked}
     tiers: Counter[int] = Counter()
     for (_, choice), times in worked.items():
         tiers[choice.tier] += times
     held_us = sum(
-        times * min(sizer.hold_us(counts, choice.tier), sizer.period_us) for (counts, choice), times in held.items()
+        times * min(sizer.hold_us(counts, choice.tier), workload.period_us) for (counts, choice), times in held.items()
     )
-    lasting = worked if spans_idle_slots else sizes
-    mean_tier = np.average([choice.tier for _, choice in lasting], weights=list(lasting.values()))
+    late = sum(times for each, times in worked.items() if tails_us[each] > policy.deadline_us)
+    total_us = num_slots * workload.slot_us
     return Forecast(
-        slots=sizes.total(),
+        slots=num_slots,
         work_slots=sum(worked.values()),
         timeline=timeline,
         tiers={str(tier): times for tier, times in sorted(tiers.items())},
         held=sum(held.values()),
         tail_us=max(tails_us.values(), default=None),
-        predicted_late=sum(times for each, times in worked.items() if tails_us[each] > policy.deadline_us),
-        overloaded=tiers[profile.num_sms],
-        ml_share=float(1 - mean_tier / profile.num_sms),
-        held_share=held_us / (sizes.total() * workload.slot_us),
+        predicted_late=late,
+        overloaded=0 if policy.tier else late,
+        ml_share=1 - _radio_sms(sizer, worked, total_us) / profile.num_sms,
+        held_share=min(held_us / total_us, 1),
         governed=is_governed,
         max_cells=_max_cells(policy, profile, workload, num_cells, sm_step),
         calibrated_cells=min(

@@ -33,7 +33,7 @@ def serve(
         typer.Option(metavar="FILE", help="The config of an unmodified gNB. Of several, the later wins."),
     ] = None,
     reserve_sms: Annotated[
-        int | None, typer.Option(help="With --config, the SMs that are reserved for the gNB.")
+        int | None, typer.Option(help="With --config, the SMs that are kept free for the gNB's uplink.")
     ] = None,
     phase_us: Annotated[
         float | None, typer.Option(help="With --config, how long after the system clock's second a frame starts.")

@@ -18,6 +18,7 @@ def _over_time(summary: dict[str, Any]) -> str:
     """Return a sparkline of the tiers. Each bar is the largest tier in its stretch of time."""
     starts, tiers = np.array(summary["timeline"]).T
     edges = np.linspace(0, summary["slots"], min(_WIDTH, summary["slots"]) + 1).astype(int)
+    starts[0] = 0  # the idle slots before the first are drawn like those between any two
     spans = zip(np.searchsorted(starts, edges[:-1], "right") - 1, np.searchsorted(starts, edges[1:]), strict=True)
     return "".join(_BARS[len(_BARS) * (tiers[first:end].max() - 1) // summary["num_sms"]] for first, end in spans)
 
@@ -36,7 +37,7 @@ def _rows(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if summary["overloaded"]:
         yield "Overload", f"in {summary['overloaded']:,} slots: {OVERLOAD_CAUSES['load']}"
     held = f", held for {summary['held_share']:.0%} of the time" if summary["held"] else ""
-    yield "Left for ML", f"{summary['ml_share']:.0%} of the SMs{held}"
+    yield "Left for ML", f"{summary['ml_share']:.0%} of the SM time{held}"
     most, calibrated = summary["max_cells"], summary["calibrated_cells"]
     beyond = (
         "" if most <= calibrated else f"; past {calibrated:,}, that is extrapolated" if calibrated else ", extrapolated"

@@ -55,7 +55,7 @@ def _radio(status: Status) -> Iterator[Metric]:
     yield _family("held_slots_total", "Slots with a hold.", status.held)
     yield _family("hold_seconds_total", "The memory-critical phases of the slots with a hold.", status.held_s)
     yield _family("squeezed_slots_total", "Slots that a claim left short of SMs.", status.squeezed)
-    yield _family("overload_slots_total", "Slots for which no tier was enough.", status.overload, "cause")
+    yield _family("overload_slots_total", "Slots for which no choice met the deadline.", status.overload, "cause")
     if fronthaul := status.fronthaul:
         yield _family("packets_total", "Fronthaul packets received.", fronthaul["packets"])
         yield _family("packets_dropped_total", "Fronthaul packets dropped or lost.", fronthaul["dropped"], "cause")

@@ -19,8 +19,9 @@ Row = tuple[str, str]
 """A label and its value."""
 
 OVERLOAD_CAUSES = {
-    "load": "no tier is enough for this load and deadline, so the co-tenant is paused",
-    "drift": "slots take so much longer than calibrated (clocks, heat, another GPU user) that the co-tenant is paused",
+    "load": "not even the whole card meets the deadline at this load, so the co-tenant waits for each such slot",
+    "drift": "slots take so much longer than calibrated (clocks, heat, another GPU user) that not even the whole card "
+    "meets the deadline, so the co-tenant waits for each such slot",
 }
 
 _NOTABLE_DRIFT = 0.05
@@ -132,7 +133,7 @@ def _timing_rows(summary: RunSummary) -> Iterator[Row]:
     if summary.predicted_late:
         yield "At risk", f"{summary.predicted_late:,} slots were predicted past the deadline on the SMs that they got"
     if summary.squeezed:
-        yield "Squeezed", f"{summary.squeezed:,} slots got fewer SMs than planned, as the co-tenant still had them"
+        yield "Squeezed", f"{summary.squeezed:,} slots got fewer SMs than planned, as a co-tenant had claimed them"
 
 
 def tier_shares(tiers: Mapping[str, int], work_slots: int) -> str:
@@ -197,7 +198,8 @@ def _served_rows(summary: RunSummary) -> Iterator[Row]:
     yield "Card", f"{summary.gpu}, mode {summary.mode}"
     if gnb := summary.gnb:
         yield "gNB", f"{summary.scenario}; its slots were not seen"
-        yield "Kept free", "{reserved_sms} SMs; {holds:,} holds, for {held_share:.0%} of the time".format(**gnb)
+        when = "during {holds:,} holds, for {held_share:.0%} of the time" if gnb["held_share"] else "at all times"
+        yield "Kept free", ("{reserved_sms} SMs " + when).format(**gnb)
     if l1 := summary.l1:
         yield "L1", l1["name"] + (f", which connected {l1['connections']:,} times" if l1["connections"] > 1 else "")
         yield "Slots", f"{summary.slots:,}, of which {summary.work_slots:,} had work"

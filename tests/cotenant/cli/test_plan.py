@@ -14,26 +14,37 @@ def plan(cli_without_gpu):
 def test_typical_is_planned_from_the_shipped_profile(plan):
     summary = plan("--gpu", "H200", "--slots", 100)
     assert (summary["predicted"], summary["tiers"]) == (True, {"8": 40})
-    assert summary["ml_share"] == pytest.approx(124 / 132)
+    assert 1 - 0.4 * 8 / 132 < summary["ml_share"] < 1  # a slot takes its tier for less than its period
+    assert plan("--slots", 100, "--tier", 8)["ml_share"] == pytest.approx(124 / 132)
+
+
+def test_idle_slots_leave_the_whole_card(plan, cli_without_gpu):
+    late = cli_without_gpu.write("late.yml", "radio: {cells: 1}")
+    summary = plan(late, "--slots", 1)
+    assert (summary["work_slots"], summary["timeline"], summary["ml_share"]) == (0, [], 1)
+    assert "100% of the SM time" in cli_without_gpu("plan", late, "--slots", 1).stdout
 
 
 def test_tiers_follow_the_load_over_time(plan, cli_without_gpu):
     summary = plan("bursty", "--gpu", "h100")
     starts, tiers = zip(*summary["timeline"], strict=True)
     lengths = [end - start for start, end in zip(starts, [*starts[1:], 20_000], strict=True)]
-    assert summary["timeline"][:7] == [[0, 48], [376, 8], [445, 56], [469, 8], [491, 56], [591, 48], [1337, 8]]
+    assert starts[:6] == (0, 376, 445, 469, 491, 1337)
+    assert tiers[0] > tiers[1] == 8
     assert summary["tiers"] == {
-        str(tier): sum(length for length, each in zip(lengths, tiers, strict=True) if each == tier)
-        for tier in (8, 48, 56)
+        str(tier): sum(length for length, each in zip(lengths, tiers, strict=True) if each == tier) for tier in tiers
     }
-    assert summary["held"] == summary["tiers"]["48"] + summary["tiers"]["56"]
+    assert summary["held"] == summary["tiers"][str(tiers[0])]
     assert cli_without_gpu("plan", "bursty").stdout.startswith("Predicted for NVIDIA H200, not measured")
 
 
 def test_the_most_cells_fit_and_one_more_does_not(plan):
     most = plan("memory", "--slots", 1)["max_cells"]
     fitting, over = (plan("memory", "--slots", 1, "--cells", most + more, status=more) for more in (0, 1))
-    assert (fitting["tail_us"] <= 500, fitting["overloaded"], over["overloaded"], over["ml_share"]) == (True, 0, 1, 0)
+    assert (fitting["tail_us"] <= 500, fitting["overloaded"], over["overloaded"]) == (True, 0, 1)
+    assert (over["tiers"], over["held"]) == ({"132": 1}, 0)
+    static = plan("memory", "--slots", 1, "--cells", most + 1, "--tier", 56, status=1)
+    assert (static["predicted_late"], static["overloaded"]) == (1, 0)
     assert "goes past the count" in fitting["notes"][-1]
 
 
@@ -90,11 +101,18 @@ def test_a_card_is_validated_and_then_planned_for(fake_cli):
     assert fake_cli.json("plan", "tiny.yml", "--gpu", "fake", "--slots", 100)["gpu"] == "Fake GPU"
 
 
-def test_a_tier_lasts_through_the_idle_slots_of_a_period(plan, cli_without_gpu):
-    steady = plan("memory", "--slots", 30, "--tier", 56)
-    sparse = cli_without_gpu.write("sparse.yml", "synthetic: {period_slots: 3}")
-    assert plan(sparse, "--slots", 30, "--tier", 56)["held_share"] == pytest.approx(steady["held_share"] / 3)
-    summary = plan(sparse, "--slots", 30)
-    [tier] = summary["tiers"]
-    assert summary["ml_share"] == pytest.approx(1 - int(tier) / 132)
-    assert summary["timeline"] == [[0, int(tier)]]
+def test_the_whole_card_is_no_overload_if_it_meets_the_deadline(plan):
+    most = plan("massive", "--slots", 1)["max_cells"]
+    summary = plan("massive", "--slots", 20, "--cells", most)
+    assert (summary["tiers"]["132"] > 0, summary["overloaded"], summary["ml_share"] > 0) == (True, 0, True)
+
+
+def test_a_slot_takes_its_tier_and_its_hold_only_for_its_own_time(plan, cli_without_gpu):
+    steady, sparse = (
+        plan(cli_without_gpu.write("load.yml", f"synthetic: {{period_slots: {period}}}"), "--slots", 30)
+        for period in (1, 3)
+    )
+    [tier] = sparse["tiers"]
+    assert sparse["timeline"] == steady["timeline"] == [[0, int(tier)]]
+    assert sparse["held_share"] == pytest.approx(steady["held_share"] / 3)
+    assert 1 - sparse["ml_share"] == pytest.approx((1 - steady["ml_share"]) / 3)
