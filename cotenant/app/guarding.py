@@ -15,11 +15,11 @@ from cotenant.base.storage import FileType, check_output, open_output
 from cotenant.gpu.driver import find_gpu
 from cotenant.gpu.ptxas import ARCHS, Ptxas
 from cotenant.hbm_guard.binary import map_binary
-from cotenant.hbm_guard.counts import read_counts
+from cotenant.hbm_guard.counts import Counts, read_counts
 from cotenant.hbm_guard.fatbin import Target, write_fatbin
 from cotenant.hbm_guard.guard import gate_version
 from cotenant.hbm_guard.ptx import ENCODING
-from cotenant.hbm_guard.rewriter import BY_LOOPS, Gating
+from cotenant.hbm_guard.rewriter import Gating
 from cotenant.hbm_guard.survey import Kernel, Module, survey
 from cotenant.report.console import Terminal
 
@@ -76,14 +76,16 @@ def _describe(kernel: Kernel) -> dict[str, object]:
     return fields
 
 
-def examine(path: Path, option: str | None, terminal: Terminal, gating: Gating = BY_LOOPS) -> BinaryReport:
+def examine(
+    path: Path, option: str | None, terminal: Terminal, gate: Gate = Gate.TIMETABLE, counts: Counts | None = None
+) -> BinaryReport:
     """Gate a file's modules in memory, for the GPU that ``--arch`` names in ``option``."""
     with map_binary(path) as binary:
         arch = _arch(option, terminal)
         with terminal.bar("Assembling", is_transient=True) as update:
-            found = survey(binary, arch, Ptxas(), update, gating)
+            found = survey(binary, arch, Ptxas(), update, Gating(gate, counts or {}))
         images = Counter(f"{each.kind} {each.target}" for images in binary.modules for each in images)
-    return BinaryReport(arch, gating.gate, dict(sorted(images.items())), found.kernels, found.modules)
+    return BinaryReport(arch, gate, dict(sorted(images.items())), found.kernels, found.modules)
 
 
 def _files(module: Module, stem: str) -> Iterator[tuple[str, bytes]]:
@@ -129,7 +131,7 @@ def write(
     """Write the report, and the gated files of each module that has PTX for the GPU."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder}: this is a file; the output needs a folder")
-    report = examine(path, option, terminal, Gating(gate, read_counts(counts) if counts else {}))
+    report = examine(path, option, terminal, gate, read_counts(counts) if counts else None)
     if counts and not any(module.is_counted for module in report.modules):
         terminal.tell(f"{counts} has no counts for the PTX of {path}, so its gates follow the loops.")
     stem, is_alone = path.stem, [module.number for module in report.modules] == [0]
