@@ -16,6 +16,7 @@ from cotenant.host.commands import finish_command, summarise_command
 from cotenant.host.control import ControlServer
 from cotenant.host.loading import LoadedServer, LoadPhases, RunRadio
 from cotenant.host.registry import LocalRegistration, TenantRegistry
+from cotenant.host.snapshots import Snapshots
 from cotenant.host.supervisor import Radio, Supervisor
 from cotenant.report.monitor import Monitor
 from cotenant.report.summary import Outcome
@@ -67,7 +68,13 @@ def host_run(
 
     def run_radio(length: Length, on_slots: OnSlots, is_over: Callable[[], bool]) -> Outcome:
         radio: Radio = supervisor.radio
-        return radio.run(policy, model, length, on_slots, lambda: is_over() or options.is_over())
+        snapshots = Snapshots(supervisor.files, supervisor.gpu.num_sms)
+
+        def poll() -> bool:
+            snapshots.poll()
+            return is_over() or options.is_over()
+
+        return replace(radio.run(policy, model, length, on_slots, poll), snapshot=snapshots.middle())
 
     if policy.mode == Mode.RADIO_ONLY:
         tenant, options = None, replace(options, refusal=options.refusal or "its mode is radio-only")

@@ -39,6 +39,16 @@ class GnbSummary(TypedDict):
     held_share: float
 
 
+class Snapshot(TypedDict):
+    """Who had which SMs during a few milliseconds of a run. Times are in µs from their start."""
+
+    length_us: float
+    reserved_sms: int  # of a static split
+    radio: list[list[float]]  # each slot's start, end and SMs
+    holds: list[list[float]]  # each one's start and expected end
+    cotenant: list[list[float]]  # the start, end and SMs of each stretch of work on one partition
+
+
 @dataclass(frozen=True, kw_only=True)
 class _Stored:
     @classmethod
@@ -115,6 +125,7 @@ class Outcome:
     gaps: Sequence[Gap] = ()
     l1: L1Summary | None = None
     gnb: GnbSummary | None = None
+    snapshot: Snapshot | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,6 +146,7 @@ class RunSummary(SlotSummary):
     response: Mapping[str, float] | None
     loop: Mapping[str, int | None] | None = None
     gaps: Sequence[Gap] = ()
+    snapshot: Snapshot | None = None
     interrupted: bool
     failures: list[str]
     notes: list[str]

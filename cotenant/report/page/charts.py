@@ -9,16 +9,23 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter
 
 from cotenant.base.modes import Mode
 from cotenant.report.page.results import ALLOWED_MISS_RATE, Result, Results
+from cotenant.report.summary import Snapshot
 
 # Okabe and Ito's, which stay apart for colour-blind readers.
 COLOURS = dict(zip(Mode, ("#6b7280", "#d55e00", "#e69f00", "#cc79a7", "#009e73", "#0072b2"), strict=True))
 
 _MARKERS = dict(zip(Mode, "PXs^Do", strict=True))
 _INK, _RED = "#1f2937", "#b91c1c"
+_SHARES: dict[str, dict[str, Any]] = {
+    "co-tenant": {"facecolor": "#a6d4ee"},
+    "radio": {"facecolor": "#d55e00"},
+    "hold": {"facecolor": _INK, "alpha": 0.35},
+}
 _WIDTH = 4.5  # inches. At this size the text can still be read on a phone.
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
@@ -136,6 +143,26 @@ def _timeline(run: Result, slot_us: float, num_sms: int) -> Figure:
     return figure
 
 
+def _snapshot(snapshot: Snapshot, num_sms: int) -> Figure:
+    figure, axes = _figure(2.9)
+    boxes = {  # the start, the end, and the lowest and highest SM
+        "co-tenant": [(start, end, num_sms - sms, num_sms) for start, end, sms in snapshot["cotenant"]],
+        "radio": [(start, end, 0, sms) for start, end, sms in snapshot["radio"]],
+        "hold": [(start, end, 0, num_sms) for start, end in snapshot["holds"]],
+    }
+    for name, style in _SHARES.items():
+        start_us, end_us, low, high = np.array(boxes[name], float).reshape(-1, 4).T
+        axes.bar(start_us / 1e3, high - low, (end_us - start_us) / 1e3, low, align="edge", linewidth=0, **style)
+    if reserved := snapshot["reserved_sms"]:
+        axes.axhline(reserved, color=_INK, linewidth=1, linestyle="--")
+    axes.set(xlim=(0, snapshot["length_us"] / 1e3), ylim=(0, num_sms), yticks=(0, num_sms // 2, num_sms))
+    axes.set(xlabel="Milliseconds", ylabel="SMs")
+    axes.grid(False)
+    handles = [Patch(label=name, **style) for name, style in _SHARES.items() if boxes[name]]
+    figure.legend(handles=handles, loc="outside lower center", ncols=3)
+    return figure
+
+
 def _predictions(results: Results) -> Figure:
     figure, axes = _figure(4.0)
     times_us = [results.deadline_us]
@@ -156,12 +183,13 @@ def _predictions(results: Results) -> Figure:
 
 
 def draw(results: Results, slot_us: float, num_sms: int) -> dict[str, str]:
-    """Return ``tails``, ``predictions``, a timeline by each mode's name, and ``retained`` if any run has that."""
+    """Return ``tails``, ``predictions``, a timeline by each mode's name, and any ``retained`` and ``MODE snapshot``."""
     with matplotlib.rc_context():
         matplotlib.rcdefaults()  # the user's own settings could ask for LaTeX
         matplotlib.rcParams.update(_STYLE)
         figures = {"tails": _tails(results), "predictions": _predictions(results)}
         figures |= {run.mode: _timeline(run, slot_us, num_sms) for run in results}
+        figures |= {f"{run.mode} snapshot": _snapshot(it, num_sms) for run in results if (it := run.summary.snapshot)}
         if any(run.retained is not None for run in results):
             figures["retained"] = _retained(results)
         return {name: _svg(figure, name) for name, figure in figures.items()}

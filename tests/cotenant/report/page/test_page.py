@@ -32,7 +32,7 @@ def slots(count, **fields):
     return records
 
 
-def result(records, mode="full", retained=0.9, failures=()):
+def result(records, mode="full", retained=0.9, failures=(), **optional):
     statistics, series = Statistics(500), Series(500)
     statistics.add(records, Counter())
     for batch in np.array_split(records, 50):
@@ -46,7 +46,7 @@ def result(records, mode="full", retained=0.9, failures=()):
     summary |= {"mode": mode, "deadline_us": 500, "cotenant": cotenant | {"coverage": coverage}}
     summary["failures"] = [*failures, *["p99.9 is past the deadline of 500 µs"] * (not statistics.holds_deadline)]
     figures = json.loads(json.dumps(series.to_json(statistics.latency_us), allow_nan=False))
-    return Result.of(RunSummary.from_json(summary), figures)
+    return Result.of(RunSummary.from_json(summary | optional), figures)
 
 
 class Page(HTMLParser):
@@ -109,6 +109,14 @@ def test_the_verdict_claims_no_more_than_was_measured():
     assert verdict(Results([result(enough, failures=["3 results were wrong"])]))[0] == "Mode full failed a check."
     short = verdict(Results([result(slots(100))]))
     assert (short[1][:15], "may be as high as 3.6%" in short[2]) == ("Its p99 latency", True)
+
+
+def test_only_a_run_with_a_snapshot_shows_who_had_which_sms():
+    snapshot = {"length_us": 900, "reserved_sms": 8, "radio": [[0, 200, 8]], "holds": [], "cotenant": [[0, 900, 124]]}
+    earlier = result(slots(9), "beaver")  # as an earlier release stored it, with no such key
+    without, with_it = Page(earlier), Page(earlier, result(slots(9), snapshot=snapshot))
+    assert ["Who had which SMs" in page.text for page in (without, with_it)] == [False, True]
+    assert with_it.tags["svg"] == without.tags["svg"] + 2
 
 
 def test_names_stay_text_and_the_page_needs_nothing_else():
