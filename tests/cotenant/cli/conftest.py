@@ -1,7 +1,9 @@
+import json
 import socket
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from cotenant.gpu.compiler import compile_cubin
@@ -41,3 +43,27 @@ def tiny(fake_cli, profiles):
     for file, text in profiles.items():
         (folder / file).write_text(text)
     return name
+
+
+@pytest.fixture
+def optimistic(fake_cli, tiny):
+    """The scenario, with a profile by which slots take no time."""
+    (path,) = (fake_cli.folder / "cache/profiles").glob("*.json")
+    stored = json.loads(path.read_text())
+    for terms in (curve["terms"] for kind in stored["kinds"].values() for curve in kind["curves"].values()):
+        terms |= {name: np.zeros_like(value).tolist() for name, value in terms.items() if name != "knots"}
+    for kind in stored["kinds"].values():
+        kind["beaver"] = {curve: [0] * len(terms) for curve, terms in kind["beaver"].items()}
+    path.write_text(json.dumps(stored))
+    return tiny
+
+
+@pytest.fixture
+def held(fake_cli, optimistic):
+    """The scenario, with a profile by which a slot takes 8 SMs and a hold, and would need 16 with none."""
+    (path,) = (fake_cli.folder / "cache/profiles").glob("*.json")
+    stored = json.loads(path.read_text())
+    for kind in stored["kinds"].values():
+        kind["curves"]["contended"]["terms"]["setup_us"] = [2e6, 0]  # on 8 SMs and on 16
+    path.write_text(json.dumps(stored))
+    return optimistic

@@ -4,7 +4,9 @@ import json
 import os
 import signal
 from contextlib import contextmanager
+from pathlib import Path
 
+from cotenant.scheduler.timetable import TimetableFiles
 from tests.hosts import until
 from tests.support import children
 
@@ -28,6 +30,11 @@ class Host:
 
     def kill(self, module, number=signal.SIGKILL):
         os.kill(children(self.process)[module], number)
+
+    def claims(self):
+        files = Path(f"/proc/{self.process.pid}/fd").iterdir()
+        with next(path for path in files if "cotenant-timetable" in str(path.resolve())).open("rb") as stream:
+            return TimetableFiles(stream.fileno(), -1).read()[1]
 
     def lose_context(self):
         with (self.cli.folder / "fault").open("a") as faults:

@@ -10,12 +10,12 @@ from contextlib import closing
 
 import pytest
 
-from cotenant import _native
 from cotenant.base import address
 from cotenant.base.errors import UnavailableError
 from cotenant.host.control import ControlClient, ask_status
+from cotenant.scheduler.timetable import CLAIM_DTYPE, CLAIMS_OFFSET
 from tests.cotenant.cli.hosting import ALONE, hosting
-from tests.hosts import CLAIMS, until
+from tests.hosts import until
 
 NOBODY = 65534
 MALFORMED = [b"\xff", b"7", b"[]", b"{}", b"[" * 100_000, b'{"version": 4}', b'{"version": 4, "type": "join"}']
@@ -32,9 +32,11 @@ def same_runtime_dir(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_RUNTIME_DIR", str(tmp_path))
 
 
-def claim(visit, tier, at_least=0):
+def claim(visit, tier, others):
+    """Fill every other word of the claim with ``others``."""
+    words = [tier, *[others] * (CLAIM_DTYPE.itemsize // 8 - 1)]
     fcntl.lockf(visit.join_info.files.host, fcntl.LOCK_EX, 1, 1)
-    os.pwrite(visit.join_info.files.host, struct.pack("qq", tier, at_least), CLAIMS + _native.CLAIM_BYTES)
+    os.pwrite(visit.join_info.files.host, struct.pack(f"{len(words)}q", *words), CLAIMS_OFFSET + CLAIM_DTYPE.itemsize)
 
 
 def test_malformed_messages_leave_the_host_as_it_was(fake_cli, tiny):
@@ -56,29 +58,15 @@ def test_malformed_messages_leave_the_host_as_it_was(fake_cli, tiny):
     assert (host.failures, "Traceback" in host.said) == ([], False)
 
 
-def test_a_claim_is_kept_to_unless_it_means_nothing(fake_cli, tiny):
-    with hosting(fake_cli, tiny, *ALONE, "--tier", 16) as host, closing(ControlClient(["claims"])) as visit:
-        for given, expected in [((3, 2**62), "16"), ((8, -1), "8"), ((-(2**63), 25), "16"), ((2**62, 0), "16")]:
+def test_a_claim_is_kept_to_unless_it_means_nothing(fake_cli, held):
+    with hosting(fake_cli, held, *ALONE) as host, closing(ControlClient(["claims"])) as visit:
+        for given, expected in [((3, 2**62), "8"), ((16, -1), "16"), ((-(2**63), 25), "8"), ((2**62, -(2**63)), "8")]:
             claim(visit, *given)
             host.run_on(1000)
             assert host.run_on()["tier"] == expected
         with pytest.raises(PermissionError):
             os.ftruncate(visit.join_info.files.host, 0)
-    assert (host.failures, host.summary["squeezed"] > 0) == ([], True)
-
-
-def test_a_slot_that_a_stale_claim_would_make_late_gets_a_hold(fake_cli, tiny):
-    (path,) = (fake_cli.folder / "cache/profiles").glob("*.json")
-    stored = json.loads(path.read_text())
-    for kind in stored["kinds"].values():
-        kind["curves"]["contended"]["terms"]["setup_us"] = [2e6, 0]  # on 8 SMs and on 16
-    path.write_text(json.dumps(stored))
-    with hosting(fake_cli, tiny, *ALONE, "--tier", 16) as host, closing(ControlClient(["stale"])) as visit:
-        before = host.run_on()
-        claim(visit, 8)
-        host.run_on(1000)
-        after = host.run_on()
-    assert [(slot["tier"], slot["hold"]) for slot in (before, after)] == [("16", "0"), ("8", "1")]
+    assert (host.failures, host.summary["snapshot"]) == ([], None)
 
 
 def test_the_socket_and_mps_are_private(fake_cli, tiny):

@@ -21,7 +21,7 @@ def test_a_radio_that_dies_is_restarted_before_its_cotenant_and_the_gap_is_repor
         first = children(host.process)
         host.kill(RADIO)
         host.await_event("cotenant_restarted")
-        until(lambda: host.run_on()["claimed_tier"] == "8")
+        until(lambda: any(each["throughput"] for each in fake_cli.json("status")["cotenants"]))
         second = children(host.process)
     assert second[RADIO] != first[RADIO]
     assert second[BUILT_IN] != first[BUILT_IN]
@@ -95,8 +95,8 @@ def test_a_radio_that_cannot_start_again_leaves_a_summary(fake_cli, tiny):
     assert host.summary["gaps"][0]["slots"] > 0
 
 
-def test_the_holds_of_a_stalled_radio_run_out_and_it_is_replaced(fake_cli, tiny):
-    with hosting(fake_cli, fake_cli.write(tiny, TINY + "hold: always\n"), *ALONE) as host:
+def test_the_holds_of_a_stalled_radio_run_out_and_it_is_replaced(fake_cli, optimistic):
+    with hosting(fake_cli, fake_cli.write(optimistic, TINY + "hold: always\n"), *ALONE) as host:
         (page,) = (
             path for path in Path(f"/proc/{host.process.pid}/fd").iterdir() if "fake-device" in str(path.resolve())
         )
@@ -110,14 +110,44 @@ def test_the_holds_of_a_stalled_radio_run_out_and_it_is_replaced(fake_cli, tiny)
     assert host.summary["gaps"][0]["cause"] == "the radio finished no slot for 15 s"
 
 
-def test_a_built_in_cotenant_that_stalls_and_then_dies_costs_the_radio_nothing(fake_cli, tiny):
-    with hosting(fake_cli, tiny) as host:
-        host.kill(BUILT_IN, signal.SIGSTOP)
+def stop_when(host, is_wanted):
+    """Stop the built-in co-tenant at a time when its words in the claims are as wanted."""
+    pid = children(host.process)[BUILT_IN]
+
+    def is_caught():
+        os.kill(pid, signal.SIGCONT)
+        time.sleep(0.01)
+        os.kill(pid, signal.SIGSTOP)
+        until(lambda: Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "T")
+        return is_wanted(host.claims()[0])
+
+    until(is_caught)
+
+
+def test_a_cotenant_that_stalls_with_no_claim_and_then_dies_costs_the_radio_nothing(fake_cli, held):
+    with hosting(fake_cli, held, "--cotenant", "flooder") as host:
+        stop_when(host, lambda claim: claim["busy_until_ns"] and not claim["tier"])
         host.await_event("stalled")
-        assert host.run_on()["claimed_tier"] == "8"
+        first = len(fake_cli.slots("record"))
+        host.run_on()
         host.kill(BUILT_IN)
-        until(lambda: host.run_on()["claimed_tier"] == "0")
+        host.await_event("cotenant_failed")
+        host.run_on()
+    ran = [slot for slot in fake_cli.slots("record")[first:] if slot["status"] == "done"]
+    assert {(slot["tier"], slot["claimed_tier"]) for slot in ran} == {("8", "0")}
     assert (host.failures, host.summary["gaps"]) == (["the co-tenant was killed by signal 9"], [])
+
+
+def test_a_cotenant_claims_what_is_not_announced_and_its_claim_ends_when_it_is_killed(fake_cli, held):
+    with hosting(fake_cli, held, "--cotenant", "flooder") as host:
+        host.kill(RADIO, signal.SIGSTOP)
+        stop_when(host, lambda claim: claim["tier"])
+        host.kill(RADIO, signal.SIGCONT)
+        until(lambda: host.run_on()["planned_tier"] == "16")
+        assert [host.run_on()[key] for key in ("tier", "claimed_tier", "hold")] == ["16", "16", "0"]
+        host.kill(BUILT_IN)
+        until(lambda: host.run_on()["tier"] == "8")
+        assert not host.claims()["tier"].any()
 
 
 def test_a_command_that_stalls_or_stops_reporting_is_named(fake_cli, tiny, program):
@@ -132,7 +162,7 @@ def test_a_command_that_stalls_or_stops_reporting_is_named(fake_cli, tiny, progr
             os.kill(pid, signal.SIGSTOP)
             try:
                 until(lambda state=state: states() == ["running", state])
-                assert host.run_on()["claimed_tier"] == "8"
+                host.run_on()
             finally:
                 os.kill(pid, signal.SIGCONT)
             until(lambda: states() == ["running"] * 2)

@@ -40,39 +40,38 @@ def test_a_first_run_calibrates_and_shares(fake_cli):
     assert (summary["backend"], summary["gpu"], summary["work_slots"], summary["wrong"]) == ("gpu", "Fake GPU", 20, 0)
     assert summary["prach"]["detected"] == summary["prach"]["sent"] > 0
     assert summary["srs"]["matched"] == summary["srs"]["estimated"] > 0
-    assert summary["held"] == 20 - summary["skipped"] >= 3
     assert summary["cotenant"]["retained"] > 0
 
     slots = fake_cli.slots(summary["record"])
     assert [int(slot["slot"]) for slot in slots] == list(range(summary["slots"]))
     ran = [slot for slot in slots if slot["status"] == "done"]
-    assert len(ran) == summary["held"]
-    assert all(slot["tier"] == slot["claimed_tier"] == "8" and float(slot["predicted_us"]) > 0 for slot in ran)
+    assert len(ran) == 20 - summary["skipped"] >= 3
+    assert all(slot["hold"] == "1" or slot["planned_tier"] == "24" for slot in ran)
+    assert all(float(slot["predicted_us"]) > 0 for slot in ran)
     assert all(float(slot["latency_us"]) > float(slot["gpu_us"]) > 0 for slot in ran)
     assert log(fake_cli) == ["mps start", *["context drained"] * 4, "mps quit"]
     assert "Calibrating" not in fake_cli("run", "tiny.yml", "--slots", 10, "--mode", "radio-only", status=(0, 1)).stderr
 
 
 @pytest.mark.parametrize(
-    ("options", "tier", "claimed"),
+    ("options", "tier"),
     [
-        (["--mode", "radio-only"], "8", "0"),
-        (["--mode", "unprotected"], "24", "0"),
-        (["--mode", "partition", "--tier", 16], "16", "16"),
+        (["--mode", "radio-only"], "8"),
+        (["--mode", "unprotected"], "24"),
+        (["--mode", "partition", "--tier", 16], "16"),
     ],
 )
-def test_modes_without_holds(fake_cli, tiny, options, tier, claimed):
-    summary = run(fake_cli, fake_cli.write(tiny, TINY + "hold: always\n"), "--work-slots", 3, *options)
+def test_modes_without_holds(fake_cli, optimistic, options, tier):
+    summary = run(fake_cli, fake_cli.write(optimistic, TINY + "hold: always\n"), "--work-slots", 3, *options)
     assert (summary["tiers"], summary["held"]) == ({tier: 3}, 0)
     assert (summary["cotenant"] is None) == ("radio-only" in options)
-    assert fake_cli.slots(summary["record"])[-1]["claimed_tier"] == claimed
+    assert fake_cli.slots(summary["record"])[-1]["claimed_tier"] == "0"
 
 
-@pytest.mark.parametrize(("mode", "tier", "claimed"), [("guard", "24", "0"), ("beaver", "8", "8")])
-def test_modes_with_flags(fake_cli, tiny, mode, tier, claimed):
+@pytest.mark.parametrize(("mode", "tier"), [("guard", "24"), ("beaver", "8")])
+def test_modes_with_flags(fake_cli, tiny, mode, tier):
     summary = run(fake_cli, tiny, "--work-slots", 3, "--mode", mode)
     assert (summary["tiers"], summary["held"], summary["wrong"]) == ({tier: 3}, 0, 0)
-    assert fake_cli.slots(summary["record"])[-1]["claimed_tier"] == claimed
     assert [line for line in log(fake_cli) if "flags" in line] == ["flags raised, 0 left up"]
 
 
@@ -98,26 +97,22 @@ def test_a_missed_deadline_fails_the_run(fake_cli, tiny):
     assert summary["failures"] == ["p99.9 is past the deadline of 1 µs"]
 
 
-def test_an_overload_pauses_the_cotenant_and_gives_the_radio_the_whole_card(fake_cli, tiny):
-    done = fake_cli("run", tiny, "--seconds", 1, "--deadline-us", 10, "--json", status=1)
+def test_an_overloaded_slot_gets_the_whole_card_and_costs_the_cotenant_only_its_own_time(fake_cli, tiny):
+    done = fake_cli("run", tiny, "--seconds", 1, "--deadline-us", 10, "--cotenant", "flooder", "--json", status=1)
     summary = json.loads(done.stdout)
     assert summary["overload"] == {"load": summary["work_slots"], "drift": 0}
-    assert "Overload: no tier is enough" in done.stderr
-    last = [slot for slot in fake_cli.slots(summary["record"]) if slot["status"] == "done"][-1]
-    assert (last["tier"], last["claimed_tier"], last["overload"]) == ("24", "0", "load")
+    assert "Overload: not even the whole card" in done.stderr
+    ran = [slot for slot in fake_cli.slots(summary["record"]) if slot["status"] == "done"]
+    assert {(slot["tier"], slot["hold"]) for slot in ran if slot["claimed_tier"] == "0"} >= {("24", "0")}
+    assert summary["cotenant"]["throughput"] > 0
 
 
-@pytest.fixture
-def optimistic(fake_cli, tiny):
-    """The scenario, with a profile by which slots take no time."""
-    (path,) = (fake_cli.folder / "cache/profiles").glob("*.json")
-    stored = json.loads(path.read_text())
-    for terms in (curve["terms"] for kind in stored["kinds"].values() for curve in kind["curves"].values()):
-        terms |= {name: np.zeros_like(value).tolist() for name, value in terms.items() if name != "knots"}
-    for kind in stored["kinds"].values():
-        kind["beaver"] = {curve: [0] * len(terms) for curve, terms in kind["beaver"].items()}
-    path.write_text(json.dumps(stored))
-    return tiny
+def test_the_summary_and_the_page_show_who_had_which_sms(fake_cli, held):
+    summary = run(fake_cli, held, "--seconds", 2, "--cotenant", "flooder", "--out", "record")
+    snapshot = summary["snapshot"]
+    assert {sms for _, _, sms in snapshot["radio"]} <= {8, 16}
+    assert {sms for _, _, sms in snapshot["cotenant"]} <= {8, 16, 24}
+    assert "Who had which SMs" in (fake_cli.folder / "record/report.html").read_text()
 
 
 def test_beaver_keeps_its_reserve_however_long_slots_take(fake_cli, optimistic):
@@ -144,8 +139,9 @@ def test_a_card_over_its_power_limit_rests_the_cotenant_only_if_the_deadline_nee
     assert tight["wrong"] == 0
 
 
-def test_holds_reach_the_table_that_the_gates_read(fake_cli, tiny):
-    process = fake_cli.start("run", fake_cli.write(tiny, TINY + "hold: always\n"), "--seconds", 200, "--out", "record")
+def test_holds_reach_the_table_that_the_gates_read(fake_cli, optimistic):
+    scenario = fake_cli.write(optimistic, TINY + "hold: always\n")
+    process = fake_cli.start("run", scenario, "--seconds", 200, "--out", "record")
     fake_cli.wait_for_slots(process, "record", 1500)
     (page,) = (path for path in Path(f"/proc/{process.pid}/fd").iterdir() if "fake-device" in str(path.resolve()))
     with page.open("rb") as stream:  # it stays readable when the run has ended
@@ -236,7 +232,7 @@ def test_steps_of_two_sms_have_a_profile_of_their_own(fake_cli, tiny):
     assert "another --sm-step" in done.stderr
     assert len(list(fake_cli.folder.glob("cache/profiles/*.json"))) == 2
     last = fake_cli.slots(summary_of(done)["record"])[-1]
-    assert (last["tier"], last["claimed_tier"]) == ("10", "10")
+    assert last["tier"] == "10"
 
 
 def test_a_tier_that_the_card_lacks_is_refused(fake_cli, tiny):

@@ -34,8 +34,7 @@ def test_both_sides_follow_the_tiers_of_bursty(cli):
     assert all("deadline" in failure for failure in summary["failures"])
     assert summary["tier_changes"] > 2
     assert summary["cotenant"]["tier_changes"] > 2
-    ran = [slot for slot in cli.slots(summary["record"]) if slot["status"] == "done"]
-    assert all(int(slot["tier"]) <= int(slot["claimed_tier"]) for slot in ran if slot["claimed_tier"] != "0")
+    assert summary["snapshot"]["radio"] and summary["snapshot"]["cotenant"]
 
 
 @pytest.mark.parametrize("mode", ["guard", "beaver"])
@@ -57,7 +56,7 @@ def test_a_program_joins_a_running_host(cli, tmp_path):
         os.killpg(host.pid, signal.SIGINT)
         cli.finish(host, (0, 1))
     assert done.stdout.startswith("[1, 2, 3]")
-    assert {slot["claimed_tier"] for slot in cli.slots("record")} > {"0"}
+    assert "joined" in (tmp_path / "record/host.log").read_text()
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("vllm"), reason="needs vLLM")

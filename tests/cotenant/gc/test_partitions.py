@@ -55,11 +55,11 @@ def test_every_graph_of_both_sides_runs_on_just_its_half(gpu):
     workload = MarkSms()
     workload.load(gpu)
     with closing(TimetableFiles.create()) as files:
-        lanes = SlotRunner(gpu, Timetable(gpu, files, "radio"), workload)
-    tiers = [*lanes.tiers, gpu.info.num_sms]
+        runner = SlotRunner(gpu, Timetable(gpu, files, "radio"), workload)
+    tiers = [*runner.tiers, gpu.info.num_sms]
     order = np.random.default_rng(0).permutation(tiers * 3).tolist()
-    pace = _native.Pace(20_000_000, 4, 4, 0, 0, 0)
-    lanes.run((Step(next(workload.slots()), tier) for tier in order), pace, None, None, lambda *_: True)
+    pace = _native.Pace(20_000_000, 4, 0, 0, 0)
+    runner.run((Step(next(workload.slots()), tier) for tier in order), pace, None, None, lambda *_: True)
     assert [len(sms) for sms in workload.seen] == order
     radio = dict(zip(order, workload.seen, strict=True))
     assert all(sms == radio[tier] for tier, sms in zip(order, workload.seen, strict=True))

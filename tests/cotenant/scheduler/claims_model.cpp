@@ -9,12 +9,12 @@
 #include <string>
 #include <vector>
 
-#include "cotenant/native/timetable.h"
+#include "cotenant/native/dispatch/outlook.h"
 
 using namespace cotenant;
 
 enum Side { kRadio, kCotenant };
-constexpr int kSlots = 24, kSlotNs = 100, kFloor = 16;
+constexpr int kSlots = 24, kNumSms = 64;
 
 std::mt19937 rng;
 ucontext_t scheduler, fibers[2];
@@ -23,11 +23,12 @@ int running, unfenced = -1;
 bool finished[2];
 Timetable table;
 Claims claims;
+int64_t clock_ns;  // it ticks at every step of either side
 
-// What is really on the GPU, and what the co-tenant was told before it claimed.
-std::deque<int64_t> radio_tiers;
-int64_t cotenant_tier, told_end, horizon_slot, wanted[kSlots];
-long overlaps, ignored, below_floor, shared, squeezed, raised;
+// What is really on the GPU: the radio's spans with their tiers, and the tier of the claim that work runs under.
+std::deque<std::pair<int64_t, int64_t>> launches;
+int64_t cotenant_tier;
+long overlaps, shared, squeezed, raised, postponed;
 
 void yield() { swapcontext(&fibers[running], &scheduler); }
 
@@ -38,8 +39,8 @@ void flush_one(int side) {
 
 struct Memory {
     static int64_t load(const int64_t& word) {
-        // Most seats are empty, and a turn at each would crowd out the interleavings that matter.
-        if (word || &word < &claims[0].tier || &word > &claims[kMaxClaims - 1].at_least || rng() % kMaxClaims == 0) yield();
+        // Most words never matter, and a turn at each would crowd out the interleavings that do.
+        if (rng() % 8 == 0) yield();
         for (auto store = buffers[running].rbegin(); store != buffers[running].rend(); ++store)
             if (store->first == &word) return store->second;
         return word;
@@ -50,36 +51,49 @@ struct Memory {
     }
 };
 
-int64_t in_flight() { return radio_tiers.empty() ? 0 : *std::max_element(radio_tiers.begin(), radio_tiers.end()); }
+int64_t in_flight() {
+    int64_t most = 0;
+    for (const auto& [number, tier] : launches) most = std::max(most, tier);
+    return most;
+}
 
 void radio() {
     const int notice = 1 + rng() % 4;
-    for (int slot = 0, planned = 0; slot < kSlots; ++slot) {
-        for (; planned < std::min(kSlots, slot + notice); ++planned)
-            announce<Memory>(table, planned, wanted[planned] = kFloor + 8 * (rng() % 3 ? 0 : rng() % 6));
-        while (radio_tiers.size() == 3 || (!radio_tiers.empty() && rng() % 4)) {
-            radio_tiers.pop_front();
-            Memory::store(table.in_use, in_flight());
+    int64_t planned[kSlots];
+    for (int slot = 0; slot < kSlots; ++slot) {
+        // A slot may begin before the time that was announced, or after it.
+        while (table.num_spans < std::min(kSlots, slot + notice)) {
+            const int64_t tier = planned[table.num_spans] = 8 * (1 + rng() % 8), start_ns = clock_ns + rng() % 400;
+            announce(table, {tier, start_ns, start_ns, kForeverNs, 0, 0, 0, 0, 0});
         }
-        const int64_t tier = take<Memory>(table, claims, wanted[slot], in_flight());
-        radio_tiers.push_back(tier);
-        squeezed += tier < wanted[slot], raised += tier > wanted[slot], below_floor += tier < kFloor;
-        ignored += cotenant_tier && slot < told_end && slot <= horizon_slot && cotenant_tier < wanted[slot];
-        Memory::store(table.next_slot, slot + 1);
+        while (launches.size() == 3 || (!launches.empty() && rng() % 4)) {
+            const int64_t number = launches.front().first;
+            launches.pop_front();
+            Memory::store(table.spans[number].lapse_ns, clock_ns);
+        }
+        const int64_t tier = take<Memory>(table.spans[slot], claims, planned[slot], clock_ns, {8, kNumSms});
+        launches.emplace_back(slot, tier);
+        squeezed += tier < planned[slot], raised += tier > planned[slot];
+        for (int length = rng() % 24; length--;) yield();
     }
     finished[kRadio] = true;
 }
 
 void cotenant_steps() {
-    while (!finished[kRadio]) {
-        told_end = table.end_slot, horizon_slot = table.next_slot + int(rng() % 5) - 1;
+    for (Outlook outlook; !finished[kRadio];) {
         Claim& claim = claims[rng() % kMaxClaims];
-        const int64_t at_least = rng() % 4 ? 0 : 48;
-        cotenant_tier = claim_partition<Memory>(table, claim, std::max<int64_t>(8, at_least), horizon_slot * kSlotNs);
-        Memory::store(claim.at_least, at_least);
-        for (int length = rng() % 24; length--;) yield();  // it may well outlast its horizon
+        const int64_t tier = 8 * (1 + rng() % 7);
+        set_claim<Memory>(claim, tier);
+        outlook.read<Memory>(table, claims, claim, clock_ns, kNumSms);
+        const auto is_in_the_way = [&](const Outlook::Slot& each) {
+            return !each.is_over && each.start_ns <= outlook.now_ns && each.tier > tier;
+        };
+        if (std::any_of(outlook.slots.begin(), outlook.slots.end(), is_in_the_way)) ++postponed;
+        else cotenant_tier = tier;
+        for (int length = rng() % 48; length--;) yield();
         cotenant_tier = 0;
-        end_claim<Memory>(claim);
+        set_claim<Memory>(claim, 0);
+        for (int length = rng() % 48; length--;) yield();
     }
     finished[kCotenant] = true;
 }
@@ -89,8 +103,7 @@ int main(int count, char** arguments) {
     std::vector<char> stacks(2 << 16);
     for (int seed = 0; seed < std::atoi(arguments[1]); ++seed) {
         rng.seed(seed);
-        table = {}, std::fill_n(claims, kMaxClaims, Claim{}), table.slot_ns = kSlotNs, table.floor = kFloor;
-        radio_tiers.clear();
+        table = {}, std::fill_n(claims, kMaxClaims, Claim{}), launches.clear();
         for (int side : {kRadio, kCotenant}) {
             buffers[side].clear(), finished[side] = false;
             getcontext(&fibers[side]);
@@ -98,7 +111,7 @@ int main(int count, char** arguments) {
             makecontext(&fibers[side], side == kRadio ? radio : cotenant_steps, 0);
         }
         const unsigned stickiness = 2 + rng() % 12, laziness = 2 + rng() % 30;
-        while (!finished[kCotenant]) {
+        for (; !finished[kCotenant]; ++clock_ns) {
             if (finished[running] || rng() % stickiness == 0) running = finished[kRadio] ? kCotenant : rng() % 2;
             for (int side : {kRadio, kCotenant})
                 if (!buffers[side].empty() && rng() % laziness == 0) flush_one(side);
@@ -107,6 +120,6 @@ int main(int count, char** arguments) {
             overlaps += cotenant_tier && in_flight() > cotenant_tier;
         }
     }
-    std::printf(R"({"overlaps": %ld, "ignored": %ld, "below_floor": %ld, "shared": %ld, "squeezed": %ld, "raised": %ld})", overlaps,
-                ignored, below_floor, shared, squeezed, raised);
+    std::printf(R"({"overlaps": %ld, "shared": %ld, "squeezed": %ld, "raised": %ld, "postponed": %ld})", overlaps, shared,
+                squeezed, raised, postponed);
 }

@@ -1,41 +1,42 @@
-"""``python -m tests.cotenant.scheduler.discount_program``: prints each slot's planned tier, claim and relief."""
+"""``python -m tests.cotenant.scheduler.discount_program``: prints each slot's planned tier and relief.
+
+The co-tenant's work has stalled until slot `JOINS_AT`, and then goes on.
+"""
 
 import json
 import os
 import struct
+import time
 from contextlib import closing
+from dataclasses import replace
 
 from cotenant import _native
 from cotenant.gpu.device import Gpu
-from cotenant.scenarios.synthetic.workload import SyntheticOptions, spec
 from cotenant.scheduler.slot_runner import SlotRunner, Step
 from cotenant.scheduler.slots import DONE
-from cotenant.scheduler.timetable import Timetable, TimetableFiles
+from cotenant.scheduler.timetable import CLAIMS_OFFSET, Timetable, TimetableFiles
 from cotenant.sizer.choice import Sizer
-from cotenant.sizer.model import Coefficients, Curve
-from tests.hosts import CLAIMS
+from tests.cotenant.scheduler.loop_program import DEADLINE_US, empty_workload, table
 
-SLOT_US, TIERS, DEADLINE_US = 1000, [8, 16, 24], 1e9  # beside which a real slot takes no time
+SLOT_US, JOINS_AT, SLOTS = 1000, 2100, 4300
 
 if __name__ == "__main__":
-    workload = spec(SyntheticOptions(2, 1, 0.001, 0, 2, 8, 1, 10, 10, 100), 0).build()
-    workload.enqueue = lambda *_: None  # the fake card would take long over its kernels, and no result is looked at
-    no_hold, held = (Curve([Coefficients.of_beaver(0, sms * DEADLINE_US, 0)], [0], [1]).table(TIERS) for sms in (12, 4))
-    sizer = Sizer(no_hold, held, held, TIERS, [False, True], 24, SLOT_US, DEADLINE_US, discount_margin=0.1)
-    ran = []
+    workload, ran = empty_workload(), []
+    sizer = Sizer(table(12), table(2), table(2), [8, 16], [False], [1], DEADLINE_US)
+    sizer = replace(sizer, discount_margin=0.1, takes_fewest=True)
 
     def keep(records, _):
-        ran.extend(records[records["status"] == DONE][["planned_tier", "claimed_tier", "relief"]].tolist())
-        if len(ran) >= 50:  # a co-tenant joins
-            os.pwrite(files.host, struct.pack("q", 16), CLAIMS + _native.CLAIM_BYTES)
+        ran.extend(records[records["status"] == DONE][["planned_tier", "relief"]].tolist())
+        busy_until_ns = 2**62 if len(ran) >= JOINS_AT else time.monotonic_ns() - 10**9
+        os.pwrite(files.host, struct.pack("5q", 0, busy_until_ns, 0, 750, 1000), CLAIMS_OFFSET)
         return True
 
     def steps():
-        while sum(claim > 0 for _, claim, _ in ran) < 2100:
+        while len(ran) < SLOTS:
             yield Step(next(workload.mixed([1])))
 
     with Gpu() as gpu, closing(TimetableFiles.create()) as files:
         workload.load(gpu)
         runner = SlotRunner(gpu, Timetable(gpu, files, "radio"), workload)
-        runner.run(steps(), _native.Pace(1000 * SLOT_US, 4, 8, 1_000_000, 0, 0), sizer.native, None, keep)
+        runner.run(steps(), _native.Pace(1000 * SLOT_US, 4, 1_000_000, 0, 0), sizer.native, None, keep)
     print(json.dumps(ran))

@@ -18,15 +18,13 @@ def model(tmp_path_factory):
 
 
 def test_no_interleaving_lets_the_two_sides_overlap(model):
-    counts = model("4000")
+    counts = model("1500")
     assert counts["overlaps"] == 0
-    assert counts["ignored"] == 0  # a tier that was announced in time is left free
-    assert counts["below_floor"] == 0
     assert counts["shared"] > 100_000
-    assert counts["squeezed"] > 1000  # the claims really were in the way
-    assert counts["raised"] > 1000  # for work that could not honour holds
+    assert min(counts["squeezed"], counts["raised"]) > 1000  # the radio followed claims both ways
+    assert counts["postponed"] > 1000  # and slots that had begun were in a claim's way
 
 
 @pytest.mark.parametrize("side", ["radio", "cotenant"])
 def test_the_model_finds_an_overlap_without_either_fence(model, side):
-    assert model("1000", side)["overlaps"] > 0
+    assert model("300", side)["overlaps"] > 0

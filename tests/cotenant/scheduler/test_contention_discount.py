@@ -7,16 +7,15 @@ from functools import cache
 
 import numpy as np
 import pytest
-from cotenant.scheduler.sizer_feedback import SizerFeedback
 
 from cotenant import _native
 from cotenant.base.modes import Mode
-from cotenant.scheduler.slots import DONE, RECORD_DTYPE
-from cotenant.sizer.policy import Policy, adapted
+from cotenant.sizer.choice import Choice, Sizer
+from cotenant.sizer.policy import Policy
+from tests.cotenant.scheduler.discount_program import JOINS_AT
 from tests.cotenant.sizer.test_choice import COLUMNS, MODEL, SIZER, TIERS, steady
 
 BLOCK, BLOCKS = 2048, 32
-STREAMING = replace(MODEL, critical=MODEL.held)  # like `massive`, whose hold lasts as long as its slot
 
 
 def discount_after(*runs, saved_us=200):
@@ -50,10 +49,10 @@ def test_a_slot_that_a_hold_would_not_help_teaches_nothing():
 def test_it_shortens_only_slots_with_no_hold_and_never_lengthens_one():
     discounted = replace(SIZER, contention_discount=0.5)
     no_hold_us, held_us = 10 + 6 * (2400 / 24 + 10), 15 + 6 * (1250 / 24 + 1)
-    assert discounted.tail_us([6], SIZER.choose([6])._replace(hold=False)) == (no_hold_us + held_us) / 2 + 80
-    assert discounted.tail_us([6], SIZER.choose([6])) == held_us + 60
+    assert discounted.tail_us([6], Choice(24, False)) == (no_hold_us + held_us) / 2 + 80
+    assert discounted.tail_us([6], Choice(24, True)) == held_us + 60
     swapped = replace(discounted, no_hold=SIZER.held, held=SIZER.no_hold)
-    assert swapped.tail_us([6], SIZER.choose([6])._replace(hold=False)) == held_us + 60
+    assert swapped.tail_us([6], Choice(24, False)) == held_us + 60
 
 
 @pytest.mark.parametrize(
@@ -61,60 +60,32 @@ def test_it_shortens_only_slots_with_no_hold_and_never_lengthens_one():
     [(Mode.FULL, True, 0.12), (Mode.FULL, False, 0), (Mode.PARTITION, True, 0), (Mode.BEAVER, True, 0)],
 )
 def test_only_a_governed_run_learns_it(mode, can_govern, margin):
-    assert Policy(mode, 500).plan(MODEL, steady(13, None), TIERS, 132, can_govern).sizer.discount_margin == margin
-
-
-def planned():
-    workload = steady(8, None)
-    return Policy(Mode.FULL, 500).plan(STREAMING, workload, TIERS, 132, can_govern=True).sizer, workload
-
-
-def test_a_command_is_ready_for_every_floor_and_hold_that_it_can_bring():
-    sizer, workload = planned()
-    terms = Policy(Mode.FULL, 500).sharing_config(sizer, workload)
-    floors = {adapted(replace(sizer, contention_discount=step / 20), workload, {(8,): 1}).floor for step in range(16)}
-    assert terms.tiers[0] <= min(floors) < max(floors) == terms.tiers[-1]
-    assert terms.window_us <= 500 - sizer.hold_us([8], min(floors))
-    assert terms.no_hold_tier == sizer.floor
-
-
-def test_the_floor_follows_it_both_ways():
-    sizer, workload = planned()
-    floors, records = [], np.zeros(20, RECORD_DTYPE)
-    feedback = SizerFeedback(sizer, workload, lambda floor, _: floors.append(floor), lambda: 0, 0)
-    for tick, discount in enumerate((0, 0.75, 0), 1):
-        records["status"], records["relief"] = DONE, discount
-        feedback.update(tick * 0.021, records, 0)
-        assert feedback.to_json()["relief"] == discount
-    assert floors == [40, sizer.floor]
+    assert Policy(mode, 500).plan(MODEL, steady(25), TIERS, 132, can_govern).sizer.discount_margin == margin
 
 
 @pytest.mark.parametrize(("contention", "is_discounted"), [([0.1], True), ([1], False), ([0.1] * 17 + [1], True)])
 def test_a_simulated_cotenant_gets_more_sms_and_its_surprises_cost_few_slots(contention, is_discounted):
     """Each of its phases lasts two blocks. A choice is made a lookahead before its slot."""
-    sizer, workload = planned()
-    flooded_us, held_us = (each.table(COLUMNS).gpu_us([8]) for each in (STREAMING.contended, STREAMING.held))
+    no_hold, held = (each.table(COLUMNS) for each in (MODEL.contended, MODEL.held))
+    flooded_us, held_us = no_hold.gpu_us([8]), held.gpu_us([8])
+    tables = [each.plus(MODEL.alone.table(COLUMNS), 0.12) for each in (no_hold, held)]
+    sizer = Sizer(*tables, held, TIERS, [False], [8], 500, takes_fewest=True)
     predicted_us = [each.gpu_us([8]) for each in (sizer.no_hold, sizer.held)]
-    choose = cache(
-        lambda discount: adapted(replace(sizer, contention_discount=discount), workload, {(8,): 1}).choose([8])
-    )
+    choose = cache(lambda discount: replace(sizer, contention_discount=discount).choose([8]))
     discount, queue, tiers, misses = _native.ContentionDiscount(), deque(5 * [choose(0)]), Counter(), 0
     for share in np.repeat(np.resize(contention, 38), 2 * BLOCK).tolist():
-        tier, hold = queue.popleft()
+        tier = queue.popleft().tier
         at = COLUMNS.index(tier)
-        gpu_us = held_us[at] + (not hold) * share * (flooded_us[at] - held_us[at])
-        if not hold:
-            discount.add(predicted_us[0][at], predicted_us[0][at] - predicted_us[1][at], 1.12 * gpu_us)
+        gpu_us = held_us[at] + share * (flooded_us[at] - held_us[at])
+        discount.add(predicted_us[0][at], predicted_us[0][at] - predicted_us[1][at], 1.12 * gpu_us)
         queue.append(choose(discount.share()))
         tiers[tier] += 1
         misses += gpu_us + 80 > 500
-    assert (tiers[sizer.floor] < 0.6 * tiers.total()) == is_discounted
+    assert (tiers[choose(0).tier] < 0.6 * tiers.total()) == is_discounted
     assert misses == (10 if len(contention) > 1 else 0)
 
 
-def test_the_slot_loop_learns_it_only_beside_a_cotenant(fake_cli):
+def test_the_slot_loop_learns_it_only_beside_a_cotenant_that_runs(fake_cli):
     ran = json.loads(fake_cli(module="tests.cotenant.scheduler.discount_program").stdout)
-    joined = ran.index([16, 16, 0])
-    assert joined >= 50
-    assert ran[: joined + BLOCK] == joined * [[16, 0, 0]] + BLOCK * [[16, 16, 0]]
-    assert ran[-1] == [8, 16, 0.75]
+    assert ran[: JOINS_AT + BLOCK] == (JOINS_AT + BLOCK) * [[16, 0]]
+    assert ran[-1] == [8, 0.75]

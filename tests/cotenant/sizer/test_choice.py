@@ -1,16 +1,14 @@
-from collections import Counter
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from cotenant.sizer.response import SMALLEST_SAFE, Response
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cotenant.app.job import read_job
 from cotenant.base.modes import Mode
-from cotenant.sizer.choice import Choice, Sizer
+from cotenant.sizer.choice import Choice, Response, Sizer
+from cotenant.sizer.demand import Demand, Kind
 from cotenant.sizer.model import Coefficients, Curve, LatencyModel
 from cotenant.sizer.policy import Policy
 
@@ -24,13 +22,13 @@ def curve(*terms):
 
 MODEL = LatencyModel(curve((10, 1200, 1, 50)), curve((10, 2400, 10, 80)), curve((15, 1250, 1, 60)), curve((5, 100, 3)))
 TABLES = [each.table(COLUMNS) for each in (MODEL.contended, MODEL.held, MODEL.critical)]
-SIZER = Sizer(*TABLES, TIERS, [False, True], 132, 500, 500)
+SIZER = Sizer(*TABLES, COLUMNS, [False, True], [13], 500)
 
 
-def steady(cells, notice):
-    return SimpleNamespace(
-        slot_us=500, period_us=500, notice_slots=notice, worst_counts=(cells,), usual_counts=lambda: Counter([(cells,)])
-    )
+def steady(cells):
+    demand = Demand()
+    demand.slot_us, demand.kinds = 500, (Kind("cell", cells),)
+    return demand
 
 
 def test_only_the_largest_setup_of_a_stage_counts():
@@ -56,31 +54,42 @@ def test_margins_scale_and_allowances_add_up():
     assert both.table([16], with_margins=True).gpu_us((1, 1)) == pytest.approx(444)
 
 
-@pytest.mark.parametrize(
-    ("cells", "choice"), [(0, (8, False)), (1, (8, False)), (2, (16, False)), (13, (40, True)), (60, (132, True))]
-)
-def test_it_holds_only_when_that_is_cheaper_than_more_sms(cells, choice):
-    assert SIZER.choose([cells]) == choice
+def test_a_large_tier_for_a_short_time_can_cost_less_than_a_small_one_for_long():
+    parallel = curve((0, 2400, 0, 0)).table(COLUMNS)
+    sizer = Sizer(parallel, parallel, parallel, TIERS, [False], [1], 500)
+    assert sizer.tail_us([1], Choice(8, False)) <= 500
+    assert replace(sizer, response=Response(1.3, 1)).choose([1]) == (120, False)
+    assert replace(sizer, response=Response(1.3, 1), edge_us=500).choose([1]) == (8, False)
+    assert replace(sizer, response=Response(1.3, 1), takes_fewest=True).choose([1]) == (8, False)
 
 
-def test_the_choice_follows_the_response_and_the_drift():
-    assert replace(SIZER, response=Response(0, 1)).choose([13]) == (112, False)
-    assert replace(SIZER, response=SMALLEST_SAFE).choose([2]) == (8, True)
-    assert replace(SIZER, drift=0.2).choose([13]) == (48, True)
-    assert not replace(SIZER, drift=2).fits([13])
+def test_it_holds_only_when_that_is_cheaper_than_more_sms():
+    sizer = replace(SIZER, tiers=[40, 112])
+    assert replace(sizer, response=Response(1, 0.1), edge_us=200).choose([13]) == (40, True)
+    assert replace(sizer, response=Response(0, 1)).choose([13]) == (112, False)
 
 
-def test_a_floor_covers_the_worst_slot_and_suits_the_usual_ones():
-    sizer = replace(SIZER, critical=SIZER.held)
-    assert sizer.choose([6]) == (48, False)
-    rare_peak = sizer.with_floor([6], {(0,): 6, (1,): 4})
-    assert (rare_peak.choose([6]), rare_peak.choose([1]), rare_peak.choose([9])) == (
-        (24, True),
-        (24, False),
-        (32, True),
-    )
-    assert sizer.with_floor([6], {(6,): 1}).floor == 48
-    assert sizer.with_floor([600], {(6,): 1}).floor == 120
+def test_the_whole_card_is_a_choice_and_needs_no_hold():
+    streaming = replace(SIZER, critical=SIZER.held, tiers=[8, 40, 132], holds=[True])
+    assert (streaming.choose([13]), streaming.fits([13])) == ((132, False), True)
+    assert streaming.tail_us([13], Choice(40, True)) <= 500  # which would meet the deadline too
+    assert streaming.tail_us([13], Choice(132, False)) == pytest.approx(15 + 13 * (1250 / 132 + 1) + 60)
+    assert streaming.loss_us([13], Choice(132, False)) == pytest.approx(15 + 13 * (1250 / 132 + 1))
+
+
+def test_a_drift_takes_more_sms_until_no_choice_meets_the_deadline():
+    assert [replace(SIZER, drift=drift, takes_fewest=True).choose([13]).tier for drift in (0, 0.2)] == [40, 48]
+    assert (replace(SIZER, drift=2).choose([13]), replace(SIZER, drift=2).fits([13])) == ((132, False), False)
+
+
+@pytest.mark.parametrize(("cells", "tier"), [(1, 8), (6, 48), (13, 112), (600, 120)])
+def test_a_claim_leaves_the_worst_slot_enough_with_no_hold_and_the_cotenant_a_partition(cells, tier):
+    assert replace(SIZER, worst_counts=[cells]).worst_tier == tier
+
+
+def test_idle_slots_cost_nothing_and_an_overloaded_one_no_more_than_its_period():
+    assert SIZER.kept({(0,): 1}, 500) == 1
+    assert SIZER.kept({(0,): 3, (600,): 1}, 500) == 0.75
 
 
 def times(count, most):
@@ -101,20 +110,20 @@ terms = st.builds(
 
 
 def brute_force(sizer, counts):
-    """Return the choice, and the tail of each allowed one, worked out in NumPy from the tables."""
+    """Return the tail of each allowed choice, and the loss of each that is safe, worked out in NumPy."""
     no_hold_us, held_us, critical_us = (each.gpu_us(counts) for each in (sizer.no_hold, sizer.held, sizer.critical))
     no_hold_us = no_hold_us - sizer.contention_discount * np.maximum(0, no_hold_us - held_us)
-    tails_us, kept = {}, {}
-    for choice in (Choice(tier, hold) for tier in TIERS if tier >= sizer.floor for hold in sizer.holds):
-        at = COLUMNS.index(choice.tier)
-        gpu_us, table = (held_us[at], sizer.held) if choice.hold else (no_hold_us[at], sizer.no_hold)
+    tails_us, losses_us = {}, {}
+    for choice in [*(Choice(tier, hold) for tier in TIERS for hold in sizer.holds), Choice(132, False)]:
+        at, is_quiet = COLUMNS.index(choice.tier), choice.hold or choice.tier == 132
+        gpu_us, table = (held_us[at], sizer.held) if is_quiet else (no_hold_us[at], sizer.no_hold)
         tails_us[choice] = gpu_us + sizer.drift * max(gpu_us, sizer.deadline_us / 2) + table.reserve_us
-        if tails_us[choice] <= sizer.deadline_us:
-            kept[choice] = sizer.response.kept(1 - choice.tier / 132, choice.hold * critical_us[at] / sizer.period_us)
-    if not any(counts):
-        return Choice(sizer.lowest, False), tails_us
-    candidates = [each for each in kept if not sizer.floor or each.tier == min(kept).tier]
-    return max(candidates, key=kept.get, default=Choice(132, sizer.holds[-1])), tails_us
+        is_needless = choice.hold and Choice(choice.tier, False) in losses_us
+        if tails_us[choice] <= sizer.deadline_us and not is_needless:
+            speed = (1 - choice.tier / 132) ** sizer.response.elasticity if choice.tier < 132 else 0
+            held = choice.hold * sizer.response.hold_cost * min(critical_us[at], gpu_us)
+            losses_us[choice] = (gpu_us + sizer.edge_us) * (1 - speed) + held * speed
+    return tails_us, losses_us
 
 
 @settings(max_examples=200)
@@ -129,41 +138,43 @@ def brute_force(sizer, counts):
     st.sampled_from([0, 0.13]),
     st.sampled_from([0, 0.35, 1]),
 )
-def test_it_agrees_with_brute_force_and_meets_the_deadline_when_it_can(
-    model, stages, slots, holds, deadline_us, response, floor, drift, discount
+def test_it_takes_the_cheapest_choice_that_meets_the_deadline(
+    model, stages, slots, holds, deadline_us, response, edge_us, drift, discount
 ):
     tables = [Curve(own, stages, [1, 16, 1, 3]).table(COLUMNS, with_margins=True) for own in model]
-    sizer = Sizer(*tables, TIERS, holds, 132, 500, deadline_us, response, floor, drift, contention_discount=discount)
+    sizer = Sizer(*tables, COLUMNS, holds, [30] * 4, deadline_us, edge_us, response=response, drift=drift)
+    sizer = replace(sizer, contention_discount=discount)
     choices = [sizer.choose(counts) for counts in slots]
     assert sizer.native.choose_each([count for counts in slots for count in counts])[0] == choices
     for counts, choice in zip(slots, choices, strict=True):
-        expected, tails_us = brute_force(sizer, counts)
-        assert choice == expected
+        tails_us, losses_us = brute_force(sizer, counts)
         assert {each: sizer.tail_us(counts, each) for each in tails_us} == pytest.approx(tails_us)
-        safe = [each for each, tail_us in tails_us.items() if tail_us <= deadline_us]
-        assert not any(counts) or (choice in safe if safe else choice.tier == 132)
+        if any(counts) and losses_us:
+            assert sizer.loss_us(counts, choice) == pytest.approx(losses_us[choice])
+            assert losses_us[choice] == pytest.approx(min(losses_us.values()))
+        elif any(counts):
+            assert (choice, sizer.fits(counts)) == ((132, False), False)
 
 
 @pytest.mark.parametrize(
-    ("policy", "most", "notice", "choice", "floor", "is_governed"),
+    ("policy", "most", "choice", "worst_tier", "is_governed"),
     [
-        (Policy(Mode.FULL, 500), 13, 200, (48, True), 8, True),
-        (Policy(Mode.FULL, 500), 13, None, (48, True), 48, True),
-        (Policy(Mode.FULL, 500), 1, None, (8, True), 8, False),  # a hold costs less than forced idle time
-        (Policy(Mode.FULL, 500, tier=56, always_hold=True), 1, 200, (56, True), 56, False),
-        (Policy(Mode.FULL, 500, tier=56), 13, 200, (56, True), 56, True),
-        (Policy(Mode.FULL, 500, tier=16), 13, 200, (16, True), 16, True),  # a static split is never an overload
-        (Policy(Mode.FULL, 100), 13, None, (132, True), 120, True),
-        (Policy(Mode.PARTITION, 500, always_hold=True), 4, None, (48, False), 48, False),
-        (Policy(Mode.RADIO_ONLY, 300), 13, None, (72, False), 72, False),
-        (Policy(Mode.UNPROTECTED, 500), 13, 200, (132, False), 132, False),
-        (Policy(Mode.BEAVER, 500), 2, 200, (8, False), 8, False),
-        (Policy(Mode.BEAVER, 10), 13, 200, (120, False), 8, False),  # Beaver has no overload
+        (Policy(Mode.FULL, 500), 30, (120, True), 120, True),  # only a governed card is fast enough
+        (Policy(Mode.FULL, 500), 1, (16, False), 16, False),  # more SMs cost less than forced idle time
+        (Policy(Mode.FULL, 500, tier=56, always_hold=True), 1, (56, True), 56, False),
+        (Policy(Mode.FULL, 500, tier=56), 13, (56, True), 56, True),
+        (Policy(Mode.FULL, 500, tier=16), 13, (16, True), 16, True),  # a static split is never an overload
+        (Policy(Mode.FULL, 100), 13, (132, False), 120, True),
+        (Policy(Mode.PARTITION, 500, always_hold=True), 4, (48, False), 48, False),
+        (Policy(Mode.RADIO_ONLY, 300), 13, (72, False), 72, False),
+        (Policy(Mode.UNPROTECTED, 500), 13, (132, False), 0, False),
+        (Policy(Mode.BEAVER, 500), 2, (8, False), 8, False),
+        (Policy(Mode.BEAVER, 10), 13, (120, False), 120, False),  # Beaver never takes the whole card
     ],
 )
-def test_what_each_mode_gives_the_worst_slot(policy, most, notice, choice, floor, is_governed):
-    plan = policy.plan(MODEL, steady(most, notice), TIERS, 132, can_govern=True)
-    assert (plan.sizer.choose([most]), plan.sizer.lowest, plan.is_governed) == (choice, floor, is_governed)
+def test_what_each_mode_gives_the_worst_slot(policy, most, choice, worst_tier, is_governed):
+    plan = policy.plan(MODEL, steady(most), TIERS, 132, can_govern=True)
+    assert (plan.sizer.choose([most]), plan.sizer.worst_tier, plan.is_governed) == (choice, worst_tier, is_governed)
 
 
 def test_work_that_outlasts_its_slot_is_sized_over_its_period(tmp_path):
@@ -171,17 +182,14 @@ def test_work_that_outlasts_its_slot_is_sized_over_its_period(tmp_path):
     workload = read_job(str(path)).workload.build()
     model = LatencyModel(*(curve((10, (total_us - 10) * 56 / 13, 0, 80)) for total_us in (1300, 2000, 1310, 200)))
     plan = Policy(Mode.FULL, 1500).plan(model, workload, TIERS, 132, can_govern=True)
-    assert (plan.sizer.choose([13]), plan.is_governed) == ((64, True), True)
-    assert plan.sizer.native.choose_each([13])[0] == [(64, True)]
+    assert (plan.sizer.choose([13]), plan.is_governed) == ((80, True), True)
+    assert plan.sizer.kept(workload.usual_counts(), workload.period_us) > 0.4
 
 
 def test_without_a_power_sensor_it_sizes_for_half_the_clock():
-    plan = Policy(Mode.FULL, 500).plan(MODEL, steady(13, 200), TIERS, 132, can_govern=False)
-    assert (plan.sizer.choose([13]), plan.is_governed) == ((88, True), False)
-
-
-@pytest.mark.parametrize(("deadline_us", "tiers", "no_hold_tier"), [(500, [8, 48], 120), (100, [8, 120], 120)])
-def test_a_command_is_told_only_of_tiers_that_leave_it_a_partition(deadline_us, tiers, no_hold_tier):
-    policy, workload = Policy(Mode.FULL, deadline_us), steady(13, 200)
-    terms = policy.sharing_config(policy.plan(MODEL, workload, TIERS, 132, can_govern=True).sizer, workload)
-    assert (terms.tiers, terms.no_hold_tier) == (tiers, no_hold_tier)
+    plan = Policy(Mode.FULL, 500, tier=56).plan(MODEL, steady(13), TIERS, 132, can_govern=False)
+    alone_us, held_us = 10 + 13 * (1200 / 56 + 1), 15 + 13 * (1250 / 56 + 1)
+    assert (plan.sizer.tail_us([13], Choice(56, True)), plan.is_governed) == (
+        pytest.approx(held_us + alone_us + 60),
+        False,
+    )

@@ -1,6 +1,6 @@
-"""``python -m tests.cotenant.host.l1.pattern_program MS...``: publishes holds 0.5 ms apart, at each of these times.
+"""``python -m tests.cotenant.host.l1.pattern_program EVERY_US LENGTH_US MS...``: publishes holds at these times.
 
-It prints the table's counters, and the start of the newest hold in ms, after each.
+After each it prints the table's counters, the newest hold's start and the announced time's end in ms, and the tier.
 """
 
 import json
@@ -11,17 +11,23 @@ from unittest.mock import patch
 import numpy as np
 
 from cotenant import _native
-from cotenant.hbm_guard.holds import TABLE_DTYPE
+from cotenant.hbm_guard.holds import TABLE_DTYPE, TIER_SHIFT
 from cotenant.host.l1.pattern import PERIOD_NS, Pattern, _Publisher
+from cotenant.scheduler.timetable import TIMETABLE_DTYPE
 
 if __name__ == "__main__":
-    table = np.zeros(1, TABLE_DTYPE)
-    pattern = Pattern([(start_ns, 100_000) for start_ns in range(0, PERIOD_NS, 500_000)])
+    every_us, length_us, *times_ms = map(int, sys.argv[1:])
+    table, spans = np.zeros(1, TABLE_DTYPE), np.zeros(1, TIMETABLE_DTYPE)
+    timetable = SimpleNamespace(holds=table.ctypes.data, spans=spans.ctypes.data)
+    pattern = Pattern([(start_ns, 1000 * length_us) for start_ns in range(0, PERIOD_NS, 1000 * every_us)])
     clock = SimpleNamespace(map=_native.ClockMap())
-    publisher, seen = _Publisher(_native.HoldTable(0, table.ctypes.data), pattern, clock), []
-    for now_ms in sys.argv[1:]:
-        with patch("time.time_ns", return_value=int(now_ms) * 1_000_000):
+    publisher, seen = _Publisher(timetable, SimpleNamespace(handle=0), 16, pattern, clock), []
+    for now_ns in (1_000_000 * each for each in times_ms):
+        with patch("time.time_ns", return_value=now_ns), patch("time.monotonic_ns", return_value=now_ns):
             publisher.publish()
-        released, expired, published = table[["released", "expired", "published"]].item()
-        seen.append([released, expired, published, table["holds"]["start_ns"][0, published % _native.HOLD_RING] / 1e6])
+        counters = table[["released", "expired", "published"]].item()
+        start_ns, _, tier_and_expected_ns = table["holds"][0, counters[-1] % _native.HOLD_RING].item()
+        seen.append(
+            [*counters, start_ns / 1e6, spans["announced_until_ns"][0] / 1e6, tier_and_expected_ns >> TIER_SHIFT]
+        )
     print(json.dumps(seen))

@@ -1,17 +1,20 @@
 """A host and its L1s as real processes."""
 
+import fcntl
 import json
 import os
 import signal
 import struct
 import subprocess
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from cotenant.hbm_guard.holds import TABLE_DTYPE
-from tests.hosts import CLAIMS, until
+from cotenant.scheduler.timetable import CLAIMS_OFFSET, TimetableFiles
+from tests.hosts import until
 
 
 class Served:
@@ -60,14 +63,25 @@ class Served:
         with self._open(name, "rb") as stream:
             return stream.read(size)
 
-    def claim(self, tier):
-        """As a co-tenant does."""
-        with self._open("cotenant-timetable", "r+b") as stream:
-            os.pwrite(stream.fileno(), struct.pack("q", tier), CLAIMS)
+    @cached_property
+    def _files(self):
+        """It stays open, since closing any descriptor of the file would end the claim's lock."""
+        return TimetableFiles(self._stack.enter_context(self._open("cotenant-timetable", "r+b")).fileno(), -1)
 
-    def floor(self):
-        """With the tier that is in use."""
-        return max(struct.unpack("qq", self._read("cotenant-timetable", 16)))
+    def claim(self, tier, busy_until_ns=0):
+        """As a co-tenant does."""
+        fcntl.lockf(self._files.host, fcntl.LOCK_EX, 1, 0)
+        os.pwrite(self._files.host, struct.pack("5q", tier, busy_until_ns, 0, 750, 1000), CLAIMS_OFFSET)
+
+    def timetable(self):
+        return self._files.read()[0]
+
+    def limits(self):
+        return self.timetable()[["reserved", "worst"]].item()
+
+    def spans(self):
+        table = self.timetable()
+        return table["spans"][: table["num_spans"]]
 
     def holds(self):
         return np.frombuffer(self._read("fake-device", TABLE_DTYPE.itemsize), TABLE_DTYPE)[0]

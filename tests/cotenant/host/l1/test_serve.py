@@ -6,6 +6,7 @@ import socket
 import subprocess
 import time
 
+import numpy as np
 import pytest
 
 from calibration.profile import Fit, KindFit, Profile
@@ -30,8 +31,11 @@ def save_profile(linked_cli, monkeypatch, range_us, **sm_us):
 
 @pytest.fixture
 def profile(linked_cli, monkeypatch):
-    """By it, the puppet's worst slot needs 16 SMs and a hold, and one of a single unit needs no hold."""
-    return save_profile(linked_cli, monkeypatch, 1e5, alone=1000, contended=1e6, held=2e5, critical=1000)
+    """By it, the puppet's worst slot needs 16 SMs and a hold, and a single PUSCH takes 8 with no hold."""
+    made = save_profile(linked_cli, monkeypatch, 1e5, alone=1000, contended=2e5, held=2e5, critical=1000)
+    made.kinds["srs"].curves["contended"].terms.parallel_sm_us[0] = 1e7
+    made.save()
+    return made
 
 
 @pytest.fixture
@@ -69,7 +73,6 @@ def test_the_example_is_calibrated_from_its_slots_and_then_shares(serve, example
     assert summary["slots"] == 44 and summary["work_slots"] > 30 and "Calibrating" not in host.said
     done = [each for each in host.cli.slots(summary["record"]) if each["status"] == "done"]
     assert all(float(each["latency_us"]) >= float(each["gpu_us"]) >= float(each["critical_us"]) > 0 for each in done)
-    assert done[0]["claimed_tier"] == done[0]["tier"]
     log = (host.cli.folder / "driver.log").read_text().splitlines()
     assert "context busy" not in log and log[-1] == "mps quit"
 
@@ -89,8 +92,8 @@ def test_with_no_profile_the_l1_has_the_whole_card_and_no_cotenant(serve, join):
 def test_slots_are_sized_held_and_released(serve, join, profile):
     host = serve(*SLOW)
     l1 = join(host)
-    assert host.floor() == 16
-    assert (l1.slot(1, 0), host.holds()["published"]) == (16, 0)
+    assert host.limits() == (0, 16)
+    assert (l1.slot(1, 0), host.holds()["published"]) == (8, 0)
     number = l1("announce", 50_000, 4, 2)
     holds = host.holds()
     assert (holds["published"], holds["released"], holds["trust_ns"]) == (1, 0, 10_000_000)
@@ -99,13 +102,41 @@ def test_slots_are_sized_held_and_released(serve, join, profile):
     until(lambda: host.holds()["released"] == 1)
     assert (l1("end", number), l1("done", number)) == (0, 1)
     l1("announce", 50_000, 1, 0), l1("announce", 50_000, 0, 0)
-    assert l1("begin", l1("announce", 50_000, 1, 0)) == 16
+    assert l1("begin", l1("announce", 50_000, 1, 0)) == 8
     assert (l1("end", 4), l1("announce", 50_000, 4, 2), l1("close")) == (0, 5, 0)
-    assert (host.floor(), host.holds()["published"]) == (0, 0)
+    assert (host.limits(), host.holds()["published"]) == ((0, 0), 0)
     host.await_event("l1_left")
     slots = host.cli.slots(host.finish()["record"])
     assert [each["status"] for each in slots] == ["done", "done", "skipped", "idle", "done", "idle"]
     assert [each["hold"] for each in slots[:2]] == ["0", "1"]
+
+
+def test_a_slot_with_work_has_a_span_until_it_is_done_or_skipped(serve, join, profile):
+    host = serve(*SLOW)
+    l1 = join(host)
+    numbers = [l1("announce", 100_000, *counts) for counts in ((1, 0), (0, 0), (4, 2), (1, 0))]
+    announced = host.spans()
+    assert announced["tier"].tolist() == [8, 16, 8]
+    assert (announced["hold"] > 0).tolist() == [False, True, False]
+    assert host.timetable()["announced_until_ns"] == announced["start_ns"][-1] + 5_000_000
+    assert all(announced["lapse_ns"] - announced["start_ns"] > 100_000_000)  # the deadline, which no hold may last
+    assert (l1("begin", numbers[2]), l1("end", numbers[2]), l1("done", numbers[2])) == (16, 0, 1)
+    assert all(host.spans()["lapse_ns"][:2] <= np.minimum(announced["lapse_ns"][:2], time.monotonic_ns()))
+    assert host.spans()[2] == announced[2]
+
+
+def test_a_slot_is_launched_on_a_tier_that_was_claimed_after_it_was_sized(serve, join, profile):
+    host = serve(*SLOW)
+    l1 = join(host)
+    for counts, claim in (((1, 0), 16), ((4, 2), 8)):
+        host.claim(0)
+        number = l1("announce", 0, *counts)
+        host.claim(claim)
+        assert (l1("begin", number), host.spans()["tier"][-1]) == (claim, claim)
+        assert (l1("end", number), l1("done", number)) == (0, 1)
+    l1("close")
+    host.await_event("l1_left")
+    assert host.finish()["squeezed"] == 1
 
 
 def test_the_l1_learns_that_its_cotenant_contends_little(serve, join, linked_cli, monkeypatch):
@@ -119,11 +150,11 @@ def test_the_l1_learns_that_its_cotenant_contends_little(serve, join, linked_cli
         l1.slot(2, 0)
         return host.holds()["published"] > before
 
+    host.claim(16, busy_until_ns=2**62)
     for rounds in range(100):  # noqa: B007
         if not holds_two_units():
             break
         for _ in range(256):
-            host.claim(16)  # again and again, as the host drops a claim that has no owner
             l1.slot(1, 0)
     assert 2048 // 256 <= rounds < 99
 
@@ -133,7 +164,7 @@ def test_slots_need_neither_the_host_nor_the_heap(serve, join, profile):
     l1 = join(host)
     host.process.send_signal(signal.SIGSTOP)
     before = l1("allocations")
-    assert all(l1.slot(1 + n % 4, n % 3) >= 16 for n in range(100))
+    assert all(l1.slot(1 + n % 4, n % 3) >= 8 for n in range(100))
     assert l1("allocations") == before > 0
     host.process.send_signal(signal.SIGCONT)
     assert l1("served") == 1
@@ -150,16 +181,16 @@ def test_an_l1_that_stalls_dies_or_returns_leaves_nothing(serve, join, profile):
     l1.slot(4, 2)
     until(lambda: starts.exists() and starts.read_text() == "x")
     host.await_event("l1_stalled")
-    assert host.floor() == 0
+    assert host.limits() == (0, 0)
     l1("begin", l1("announce", 0, 4, 2))
-    assert host.floor() >= 16
+    assert (host.limits(), len(host.spans())) == ((0, 16), 2)
     l1.process.kill()
     host.await_event("l1_failed")
     holds = host.holds()
-    assert host.floor() == 0 and holds["published"] == 2 and holds["holds"][2]["lease_ns"] <= 4_000_000
+    assert host.limits() == (0, 0) and holds["published"] == 2 and holds["holds"][2]["lease_ns"] <= 4_000_000
 
     l1 = join(host)
-    assert (host.floor(), host.holds()["published"], host.holds()["released"]) == (16, 0, 0)
+    assert (host.limits(), host.holds()["published"], host.holds()["released"]) == ((0, 16), 0, 0)
     assert l1.slot(4, 2) == 16
     until(lambda: starts.read_text() == "xx")
     assert (l1("close"), l1("open"), l1.slot(4, 2)) == (0, 0, 16)
@@ -173,13 +204,13 @@ def test_a_command_joins_by_exec(serve, join, profile):
     assert host.cli("exec", "--", "echo", "hello").stdout == "hello\n"
 
 
-def test_a_load_that_no_tier_holds_pauses_the_cotenants(serve, join, profile):
+def test_a_slot_for_which_no_choice_is_enough_gets_the_whole_card_and_the_next_does_not(serve, join, profile):
     host = serve("--slot-us", 5000, "--deadline-us", 50_000)
     l1 = join(host)
-    assert (l1.slot(1, 0), l1.slot(4, 2), l1("close")) == (16, 24, 0)
+    assert (l1.slot(4, 2), l1.slot(1, 0) < 24, l1("close")) == (24, True, 0)
     host.await_event("l1_left")
     assert host.finish()["overload"]["load"] == 1
-    assert "Overload: no tier is enough" in host.said
+    assert "Overload: not even the whole card" in host.said
 
 
 def test_the_summary_and_the_status_are_readable(linked_cli, puppet, profile):
@@ -201,11 +232,11 @@ def test_wrong_calls_fail_and_say_why(serve, join, profile):
     assert "must come after the last one" in l1("announce", -(10**6), 1, 0)
     assert "has no work" in l1("begin", 0)
     assert "has not begun" in l1("end", 1) and "has not begun" in l1("done", 1)
-    assert l1("begin", 1) == 16
+    assert l1("begin", 1) == 8
     assert "has begun, and not ended" in l1("done", 1)
     assert [l1("announce", 0, 0, 0) for _ in range(31)][-1] == 32
     assert "slot 1 has not finished" in l1("announce", 0, 0, 0)
-    assert (l1("end", 1), l1("done", 1), l1.slot(1, 0), l1("close")) == (0, 1, 16, 0)
+    assert (l1("end", 1), l1("done", 1), l1.slot(1, 0), l1("close")) == (0, 1, 8, 0)
     assert "is NULL" in l1("announce", 0, 0, 0)
 
 
