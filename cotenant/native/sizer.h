@@ -59,7 +59,7 @@ public:
     explicit Sizer(std::string_view bytes) {
         ListReader lists(bytes);
         const std::vector<double> limits = lists.next();
-        deadline_us_ = limits.at(0), discount_margin = limits.at(1), usual_share = limits.at(2), edge_us_ = limits.at(3);
+        deadline_us_ = limits.at(0), discount_margin = limits.at(1), usual_share_ = limits.at(2), edge_us_ = limits.at(3);
         takes_fewest_ = limits.at(4), follows_drift = limits.at(5);
         const Table no_hold = read_table(lists), held = read_table(lists), critical = read_table(lists);
         const auto joined = [&](std::vector<double> Table::*times) {
@@ -83,7 +83,6 @@ public:
     }
 
     double drift = 0, contention_discount = 0, discount_margin = 0;
-    double usual_share = 1;  // of its prediction that a slot takes, before any has been seen
     bool follows_drift = true;
 
     size_t num_kinds() const { return stages_.size(); }
@@ -166,16 +165,36 @@ public:
             const Choice choice{option.tier, !(may_skip && fits({option.tier, false}, times, assumed_drift))};
             if ((choice.hold && !may_hold_) || !fits(choice, times, assumed_drift)) continue;
             if (takes_fewest_) return choice;
-            if (const double us = loss_us(option, choice, times); us < least_us) best = choice, least_us = us;
+            if (const double us = loss_us(choice); us < least_us) best = choice, least_us = us;
         }
         return best;
     }
 
     // Returns the time on the whole card that a choice costs the co-tenant.
     double loss_us(Choice choice) const {
-        const auto is_it = [&](const Option& each) { return each.tier >= choice.tier; };
-        const Option& option = *std::find_if(options_.begin(), options_.end() - 1, is_it);
-        return loss_us(option, choice, times_us(option.column));
+        const Option& option = options_[index(choice.tier)];
+        return (usual_us(choice) + edge_us_) * (1 - option.speed) +
+               (choice.hold ? hold_cost_ * std::min(hold_us(choice.tier), usual_us(choice)) * option.speed : 0);
+    }
+
+    // Returns how long the slot should really take. A choice that has not run for a while is hoped to meet little
+    // contention, so that it is tried.
+    double usual_us(Choice choice) const { return options_[index(choice.tier)].lengths[choice.hold] * hoped_us(choice); }
+    double hoped_us(Choice choice) const {
+        const Triple times = flooded_us(column(choice.tier));
+        const double contention_us = is_quiet(choice) ? 0 : (1 - ContentionDiscount::kMost) * (times.slot[0] - times.slot[1]);
+        return usual_share_ * (times.slot[1] + contention_us);
+    }
+
+    // Takes a finished slot's time, as a share of `hoped_us`.
+    void learn_length(Choice choice, double share) {
+        constexpr double kGain = 1.0 / 8, kNoise = 0.15, kForgotten = 1.0 / 16384;
+        for (Option& option : options_)
+            for (double& length : option.lengths) length += kForgotten * (1 - length);
+        double& length = options_[index(choice.tier)].lengths[choice.hold];
+        // A large rise counts sooner, since co-tenants that expect a slot to end too early may delay the next.
+        const double excess = std::clamp(share / length - 1, -kNoise, 1.0);
+        length *= 1 + excess * (excess > kNoise ? 0.5 : kGain);
     }
 
 private:
@@ -190,6 +209,7 @@ private:
         int64_t tier;
         size_t column;
         double speed;
+        std::array<double, 2> lengths{1, 1};  // without a hold and with one, as shares of `hoped_us`
     };
     // A kind of work that the slot has. `dealt` counts the pieces of its stage, up to and including its own.
     struct Units {
@@ -210,10 +230,9 @@ private:
         return with_drift(times.slot[is_quiet(choice)], assumed_drift) + reserve_us(choice) <= deadline_us_;
     }
 
-    double loss_us(const Option& option, Choice choice, const Triple& times) const {
-        const double busy_us = usual_share * times.slot[is_quiet(choice)];
-        const double held_us = choice.hold ? std::min(times.hold, busy_us) : 0;
-        return (busy_us + edge_us_) * (1 - option.speed) + hold_cost_ * held_us * option.speed;
+    size_t index(int64_t tier) const {
+        const auto is_it = [&](const Option& each) { return each.tier >= tier; };
+        return size_t(std::find_if(options_.begin(), options_.end() - 1, is_it) - options_.begin());
     }
 
     double with_drift(double gpu_us, double share) const { return gpu_us + share * drift_base_us(gpu_us); }
@@ -259,7 +278,7 @@ private:
     size_t num_units_ = 0;
     std::vector<uint32_t> worst_counts_;
     bool may_skip_hold_, may_hold_, takes_fewest_;
-    double deadline_us_, edge_us_, hold_cost_ = 1;
+    double deadline_us_, usual_share_, edge_us_, hold_cost_ = 1;
 };
 
 }  // namespace cotenant

@@ -48,7 +48,7 @@ struct SlotTiming {
 // The buffers of one slot in flight, and the launch that uses them.
 struct InFlightSlot {
     struct Prediction {
-        double gpu_us, reserve_us;  // with no drift
+        double gpu_us, reserve_us, hoped_us;  // with no drift
         Contention contention;
     };
 
@@ -74,7 +74,6 @@ public:
         : holds(holds), table_(table), claims_(claims), range_{tiers.front().num_sms, tiers.back().num_sms},
           in_flight_(std::move(in_flight)), polling_(polling) {
         for (const Tier& tier : tiers) tiers_.push_back(tier.num_sms);
-        usual_shares_.resize(tiers_.size());
     }
 
     HoldTable holds;
@@ -87,10 +86,7 @@ public:
     Response response() const { return response_; }
     int64_t comparisons() const { return comparisons_; }
 
-    void forget_corrections() {
-        drift_ = {}, discount_ = {}, response_ = {}, comparisons_ = num_sized_ = 0;
-        std::fill(usual_shares_.begin(), usual_shares_.end(), std::array<double, 2>{});
-    }
+    void forget_corrections() { drift_ = {}, discount_ = {}, response_ = {}, comparisons_ = num_sized_ = 0; }
 
     // Tells the co-tenants what the radio may need beyond its spans. With no sizer, that is a `fixed` tier.
     void publish_limits(int64_t fixed = 0) {
@@ -198,10 +194,7 @@ public:
         record.latency_us = std::max(record.latency_us, microseconds(seen_ns - release_ns));
         record.started_us = std::max(record.started_us, microseconds(end_ns - gpu_ns - clock_.to_gpu(release_ns)));
         record.gpu_us += microseconds(gpu_ns), record.critical_us += microseconds(critical_ns);
-        if (sizer && slot.predicted) {
-            learn_length(slot, microseconds(end_ns - clock_.to_gpu(slot.begin_ns)));
-            correct_sizer(slot, seen_ns, microseconds(gpu_ns));
-        }
+        if (sizer && slot.predicted) correct_sizer(slot, seen_ns, microseconds(gpu_ns));
         last_seen_ns_ = seen_ns;
         return true;
     }
@@ -231,10 +224,9 @@ private:
         const bool is_shared = choice.tier == range_.whole && !(sizer && sizer->is_adaptive());
         Span span{is_shared ? 0 : choice.tier, release_ns, release_ns + timing.slot_ns, release_ns + timing.slot_ns, 0, 0, 0, 0, 0};
         if (!sizer) return span;
-        const double learnt = usual_shares_[index_of(choice.tier)][choice.hold], share = learnt ? learnt : sizer->usual_share;
         // A lease is no longer than a gate may wait, and a slot with a long deadline needs its SMs beyond that.
         span.lapse_ns = release_ns + timing.arrival_ns + std::max(timing.lease_ns, int64_t(2000 * sizer->deadline_us()));
-        span.end_ns = release_ns + timing.arrival_ns + int64_t(share * (kLaunchNs + 1000 * sizer->of(counts).gpu_us(choice)));
+        span.end_ns = release_ns + timing.arrival_ns + kLaunchNs + int64_t(1000 * sizer->of(counts).usual_us(choice));
         span.end_ns = std::min(span.end_ns, span.lapse_ns);
         span.signal = sizer->is_adaptive() ? uint32_t(release_ns) | 1 : 0;
         return span;
@@ -242,13 +234,6 @@ private:
 
     void end_span(int64_t number, int64_t time_ns) {
         if (Span* span = find(number); span && sizer) SharedMemory::store(span->lapse_ns, std::min(span->lapse_ns, time_ns));
-    }
-
-    // Follows what share of their prediction slots really take, since co-tenants plan on the end of a span.
-    void learn_length(const InFlightSlot& slot, double took_us) {
-        double& share = usual_shares_[slot.tier_index][slot.launch.record->hold != 0];
-        const double seen = std::clamp(took_us / (1e-3 * kLaunchNs + slot.predicted->gpu_us), 0.05, 2.0);
-        share = share ? share + std::clamp(seen - share, -share / 4, share / 4) / 8 : seen;
     }
 
     // Takes the mean response of the co-tenants that have work. One that has stalled has none.
@@ -273,13 +258,15 @@ private:
         record.predicted_us = float(sizer->of(counts).tail_us(choice));
         record.drift = float(sizer->drift), record.relief = float(sizer->contention_discount);
         const Contention contention = sizer->contention(choice, has_cotenant_);
-        return {sizer->gpu_us(choice), sizer->reserve_us(choice), contention};
+        return {sizer->gpu_us(choice), sizer->reserve_us(choice), sizer->hoped_us(choice), contention};
     }
 
-    // Updates the contention discount and the drift. A wait for the caller, or for the slot before, is no drift.
+    // Updates the contention discount, the usual length and the drift. A wait for the caller, or for the slot before, is no drift.
     void correct_sizer(const InFlightSlot& slot, int64_t seen_ns, double took_us) {
         const InFlightSlot::Prediction& predicted = *slot.predicted;
-        sizer->learn(discount_, predicted.contention, slot.launch.record->gpu_us);
+        const Record& record = *slot.launch.record;
+        sizer->learn(discount_, predicted.contention, record.gpu_us);
+        if (slot.launch.is_last) sizer->learn_length({record.tier, record.hold != 0}, record.gpu_us / std::max(predicted.hoped_us, 1.0));
         if (!sizer->follows_drift) return;
         const double own_us = microseconds(seen_ns - std::max(slot.begin_ns, last_seen_ns_));
         if (polling_ == Polling::kSpins) took_us = std::max(took_us, own_us - predicted.reserve_us);
@@ -296,7 +283,6 @@ private:
     ClockMap clock_;
     Drift drift_;
     ContentionDiscount discount_;
-    std::vector<std::array<double, 2>> usual_shares_;  // by tier and hold; 0 until a slot has run so
     Response response_;
     bool has_cotenant_ = false;
     uint32_t sequence_ = 0;

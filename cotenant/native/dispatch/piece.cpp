@@ -7,7 +7,7 @@ namespace {
 
 constexpr double kLeastDoubt = 0.05, kHoldDoubt = 0.3, kSwitchDoubtNs = 3'000;
 constexpr double kGain = 1.0 / 16, kLongestSwitchNs = 50'000;
-constexpr double kAssumedNs = 2'000'000, kRememberedNs = 100'000'000;  // of work: the weights in the elasticity
+constexpr double kAssumedNs = 500'000, kRememberedNs = 20'000'000;  // of work: the weights in the elasticity
 constexpr int64_t kSameStayNs = 10'000;
 
 double doubt_ns(const Piece::Part& part) {

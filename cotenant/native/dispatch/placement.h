@@ -25,7 +25,7 @@ struct Cursor {
 
 // What has been measured of this process.
 struct Costs {
-    double switch_ns = 6'000;
+    double switch_ns = 2'000;
     double hold = 1;  // the share of a hold that gated work loses
 };
 

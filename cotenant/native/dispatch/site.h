@@ -45,8 +45,8 @@ public:
     Estimate time(const Shape& shape, int64_t num_sms, uint32_t units) const {
         if (!is_timed()) return {guess_ns_, kForeverNs / 1024};
         const Cell cell = on(shape, num_sms);
-        const double expected_ns = cell.turn_ns * double(turns(shape, num_sms, units));
-        return {int64_t(expected_ns), int64_t(expected_ns * (1 + kLeastSpread + spread_ + cell.doubt))};
+        const double expected_ns = cell.turn_ns * double(turns(shape, num_sms, units)) + cut_ns(shape, units);
+        return {int64_t(expected_ns), int64_t(expected_ns * (1 + kLeastSpread + cell.doubt) + spread_ * std::sqrt(expected_ns))};
     }
 
     // Returns the turns of the shortest part that is worth a launch of its own.
@@ -61,16 +61,17 @@ public:
         return shape.is_cuttable && shape.resident > 1 && is_full_with_one_ < 0 && cell && cell->samples >= kSettled &&
                cell->turn_ns * shape.resident > 2 * kShortestPartNs;
     }
-    void learn_one_turn(int64_t num_sms, double took_ns) { is_full_with_one_ = took_ns < 1.3 * find(num_sms)->turn_ns + 4000; }
+    void learn_one_turn(int64_t num_sms, double took_ns) { is_full_with_one_ = took_ns < 1.3 * find(num_sms)->turn_ns + 2 * kCutNs; }
 
     // Takes the time of `units`. One that a hold may have lengthened, and so not `is_exact`, adds nothing to the margin.
     void learn(const Shape& shape, int64_t num_sms, uint32_t units, double took_ns, bool is_exact) {
-        const double turn_ns = std::max(took_ns, kShortestNs) / double(turns(shape, num_sms, units));
+        const double turn_ns = std::max(took_ns - cut_ns(shape, units), kShortestNs) / double(turns(shape, num_sms, units));
         if (cells_.empty()) return cells_.push_back({num_sms, turn_ns, kFirstDoubt, 1});
         if (!find(num_sms)) cells_.push_back(on(shape, num_sms));
         Cell& cell = *const_cast<Cell*>(find(num_sms));
         const double excess = turn_ns / cell.turn_ns - 1;
-        spread_ = std::max(spread_ * kSpreadKept, is_exact ? excess - cell.doubt : 0);
+        const double expected_ns = cell.turn_ns * double(turns(shape, num_sms, units));
+        spread_ = std::max(spread_ * kSpreadKept, is_exact ? (excess - cell.doubt) * std::sqrt(expected_ns) : 0);
         // A kernel's first runs are slow, as its code is fetched.
         const bool is_settled = cell.samples >= kSettled;
         const double gain = !is_settled && excess < 0 ? 1 : 1 / std::min<double>(cell.samples + 1, kAveraged);
@@ -88,6 +89,7 @@ public:
 private:
     static constexpr int64_t kUnknownNs = 20'000;
     static constexpr double kShortestNs = 500, kShortestPartNs = 15'000;
+    static constexpr double kCutNs = 3'500;  // for which SMs are idle between two parts
     static constexpr double kLeastSpread = 0.02, kSpreadKept = 31.0 / 32, kFirstDoubt = 0.3, kDoubtKept = 0.6;
     static constexpr double kLargestRise = 0.5;  // one stall of the card must not set the mean
     static constexpr int kSettled = 3, kAveraged = 8;
@@ -105,6 +107,7 @@ private:
         return nullptr;
     }
 
+    static double cut_ns(const Shape& shape, uint32_t units) { return units < shape.units ? kCutNs : 0; }
     int64_t quantum(const Shape& shape) const { return shape.is_cuttable && is_full_with_one_ < 1 ? shape.resident : 1; }
     int64_t turns(const Shape& shape, int64_t num_sms, uint32_t units) const {
         return (shape.turns(num_sms, units) + quantum(shape) - 1) / quantum(shape) * quantum(shape);
@@ -125,7 +128,8 @@ private:
 
     std::vector<Cell> cells_;
     int64_t guess_ns_;
-    double spread_ = 0;  // the largest share by which a recent launch took longer than expected
+    // The most by which a recent launch was late, over the root of its length. A short part's error is a larger share.
+    double spread_ = 0;
     bool is_guess_safe_;
     int is_full_with_one_ = -1;  // unknown
 };

@@ -13,7 +13,7 @@ namespace {
 struct Pace {
     int64_t piece_ns, lead_ns;
 };
-constexpr Pace kNearSlot{100'000, 150'000}, kClear{300'000, 400'000};
+constexpr Pace kNearSlot{100'000, 100'000}, kClear{300'000, 400'000};
 
 constexpr size_t kMaxPieces = 64, kStamps = 2 * kMaxPieces, kMaxSites = 1 << 18;
 constexpr int64_t kIdleNs = 200'000;          // a piece that gets no launch for so long is closed

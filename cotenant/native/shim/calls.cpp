@@ -186,11 +186,10 @@ using namespace cotenant;
 
 extern "C" int64_t cotenant_expect(int64_t duration_ns) { return stated_ns = duration_ns; }
 
-// Returns the time that a kernel which cannot be cut should not exceed, or 0 if a claim would cost little.
-extern "C" int64_t cotenant_piece_ns() {
-    constexpr int64_t kPieceNs = 120'000, kLightTier = 2 * kTierStep;
+// Returns the tier under which a kernel runs if it is too long to be placed between slots.
+extern "C" int64_t cotenant_worst_tier() {
     const Session* session = Session::existing();
-    return session && SharedMemory::load(session->timetable().worst) > kLightTier ? kPieceNs : 0;
+    return session ? SharedMemory::load(session->timetable().worst) : 0;
 }
 
 extern "C" int cotenant_load(CUmodule* module, const char* request) {

@@ -5,6 +5,7 @@ import struct
 import sys
 from ctypes import byref, c_uint32, c_uint64, c_void_p
 from functools import cache, lru_cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from .tilings import STEP_BYTES
@@ -96,3 +97,16 @@ def launch(function: c_void_p, threads: int, shared_bytes: int, stream: int, arg
     packed = UNITS.pack(0, units.end, units.sms_per_unit, min(units.guess_ns, 2**32 - 1))
     arguments = (ctypes.c_char_p * 2)(argument, packed)
     _call("cuLaunchKernel", function, card_sms(), 1, 1, threads, 1, 1, shared_bytes, c_void_p(stream), arguments, None)
+
+
+@cache
+def _cublas() -> Any:
+    lines = Path("/proc/self/maps").read_text(errors="surrogateescape").splitlines()
+    paths = [line.split(maxsplit=5)[-1] for line in lines if "/libcublas.so" in line]
+    return ctypes.CDLL(paths[0]) if paths else None
+
+
+def size_cublas_for(handle: int, num_sms: int) -> None:
+    """Make cuBLAS size its grids for ``num_sms``, or with 0 for the whole GPU."""
+    if library := _cublas():
+        library.cublasSetSmCountTarget(c_void_p(handle), num_sms)

@@ -2,12 +2,13 @@
 
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 
-from . import shim
+from . import driver, shim
 from .hooks import is_batch_invariant
 from .linear import Product, constants, shape_of
 from .tuner import multiply
@@ -44,6 +45,21 @@ def fits(out: torch.Tensor, x: torch.Tensor, b: torch.Tensor) -> bool:
     return bool(out.shape == (x.shape[0], b.shape[1]) and out.device == x.device and out.is_contiguous())
 
 
+@contextmanager
+def _sized_beside_a_light_radio(x: torch.Tensor) -> Iterator[None]:
+    """Keep cuBLAS from a grid for the whole GPU, which beside a small tier has a second, nearly empty wave."""
+    tier = shim.worst_tier() if x.is_cuda and not torch.are_deterministic_algorithms_enabled() else 0
+    if not 0 < tier <= shim.LIGHT_TIER:
+        yield
+        return
+    handle = torch.cuda.current_blas_handle()
+    driver.size_cublas_for(handle, driver.card_sms() - tier)
+    try:
+        yield
+    finally:
+        driver.size_cublas_for(handle, 0)
+
+
 def _adapt(key: str) -> None:
     mm_out, addmm_out = (torch.library.get_kernel(f"aten::{name}.out", key).call_boxed for name in ("mm", "addmm"))
 
@@ -59,9 +75,10 @@ def _adapt(key: str) -> None:
             return None
 
         def stock(part: Product) -> object:
-            if part.bias is None:
-                return mm_out(keys, part.x, part.w.t(), out=part.y)
-            return addmm_out(keys, part.bias, part.x, part.w.t(), out=part.y)
+            with _sized_beside_a_light_radio(x):
+                if part.bias is None:
+                    return mm_out(keys, part.x, part.w.t(), out=part.y)
+                return addmm_out(keys, part.bias, part.x, part.w.t(), out=part.y)
 
         multiply(Product(x, b.t(), out, stock, bias, is_constant=b.data_ptr() in constants))
         return out

@@ -9,6 +9,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 
+LIGHT_TIER = 16
+"""Up to this worst tier, a long kernel loses less by leaving it free than by being cut."""
+
+_PIECE_NS = 120_000
+
 
 def is_active() -> bool:
     return "COTENANT_PLAN" in os.environ
@@ -32,9 +37,14 @@ def expect(duration_ns: int) -> None:
     _function("cotenant_expect", 1)(duration_ns)
 
 
+def worst_tier() -> int:
+    """Return the SMs that the radio keeps while a long kernel runs, or 0 if it keeps none."""
+    return _function("cotenant_worst_tier", 0)()
+
+
 def piece_ns() -> int:
     """Return the time on the whole card that an ungated kernel should not exceed now, or 0 if there is no limit."""
-    return _function("cotenant_piece_ns", 0)()
+    return _PIECE_NS if worst_tier() > LIGHT_TIER else 0
 
 
 def send_tokens(statistics: dict[str, object]) -> None:

@@ -123,7 +123,7 @@ def test_divergent_code_is_bit_identical_when_gated(gpu, holds, half):
 
 @pytest.mark.parametrize("program", [Engine, Flooder, Fma])
 def test_built_in_cotenants_are_bit_identical_when_gated(gpu, holds, half, program):
-    plain, gated = program(gpu, None), program(gpu, holds.address)
+    plain, gated = program(gpu, None), program(gpu, Gates(holds.address))
     plain.enqueue(gpu.stream)
     gated.prepare(half)
     holds.flicker()

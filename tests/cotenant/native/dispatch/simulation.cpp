@@ -113,7 +113,7 @@ void* cotenant::driver_symbol(const char* name) {
          }},
         {"cuStreamCreate", (void*)+[](int64_t* stream) { return *stream = 16, 0; }},
         {"cuGreenCtxStreamCreate", (void*)+[](int64_t* stream) { return *stream = 16 + split_tier, 0; }},
-        {"cuStreamWaitEvent", (void*)+[](CUstream stream) { return enqueue(stream, {0, 0, 5.0 * kUs, 0, false, false, {}}); }},
+        {"cuStreamWaitEvent", (void*)+[](CUstream stream) { return enqueue(stream, {0, 0, 1.0 * kUs, 0, false, false, {}}); }},
         {"cuLaunchKernelEx", (void*)+[](const CUlaunchConfig* config, void*, void** values) {
              return enqueue(config->hStream, {0, 0, 0, 0, false, true, *static_cast<Marker*>(values[0])});
          }},
@@ -128,7 +128,7 @@ Launch kernel(double whole_us, Shape shape, bool has_gates, int64_t enough_sms =
         const double units = target.end - target.first, work_ns = whole_us * kUs * units / shape.units;
         const double by_sms_ns = whole_us * kUs * double(shape.turns(target.num_sms, uint32_t(units)) * shape.workers(enough_sms)) /
                                  double(shape.units * shape.blocks_per_unit);
-        const double gap_ns = (units < shape.units ? 2 * kUs : 0) + (trouble == "overruns" && ++launches % 499 == 0 ? 30 * kUs : 0);
+        const double gap_ns = (units < shape.units ? 4 * kUs : 0) + (trouble == "overruns" && ++launches % 499 == 0 ? 30 * kUs : 0);
         return enqueue(target.stream, {0, 0, std::max(work_ns, by_sms_ns) * noise(0.02) + gap_ns - kUs / 2, work_ns, has_gates, false, {}});
     };
     return {new Function{"", has_gates ? kGated : 0u, CUfunction(1)}, shape, ++key, issue};
