@@ -152,10 +152,12 @@ EXPORT int raise(int number) noexcept {
     return int(syscall(SYS_tgkill, getpid(), syscall(SYS_gettid), number));
 }
 
+// The call must not be a jump. That would write the stack's arguments back, into the frame of a caller that passed fewer.
 #define SYMBOL(symbol)                                                                                   \
     EXPORT int symbol(PARAMETERS) {                                                                      \
         static const auto entry = reinterpret_cast<Entry>(wrap_symbol(#symbol, driver_symbol(#symbol))); \
-        return entry ? entry(ARGUMENTS) : kNotFound;                                                     \
+        const volatile int status = entry ? entry(ARGUMENTS) : kNotFound;                                \
+        return status;                                                                                   \
     }
 #define ASYNC(symbol) SYMBOL(symbol) SYMBOL(symbol##_ptsz)
 #define BLOCKING(symbol) SYMBOL(symbol) SYMBOL(symbol##_ptds)
