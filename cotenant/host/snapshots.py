@@ -23,6 +23,10 @@ def _whole_entries(ring: NDArray[np.void], count: int, later_count: int) -> tupl
     return [ring[number % len(ring)] for number in range(first, count)], first > 0
 
 
+def _words(entry: np.void, *names: str) -> tuple[int, ...]:
+    return tuple(int(entry[name]) for name in names)
+
+
 def _within(rows: list[tuple[int, ...]], start_ns: int, end_ns: int) -> Iterator[list[float]]:
     for from_ns, until_ns, *rest in rows:
         if (from_ns := max(from_ns, start_ns)) < (until_ns := min(until_ns, end_ns)):
@@ -39,15 +43,15 @@ def take_snapshot(files: TimetableFiles, num_sms: int) -> Snapshot | None:
     stays: list[tuple[int, ...]] = []
     for claim, later in zip(claims, later_claims, strict=True):
         entries, has_lost = _whole_entries(claim["stays"], int(claim["num_stays"]), int(later["num_stays"]))
-        rows = [(start, end, num_sms - tier) for tier, start, end in (each.item() for each in entries)]
-        rows = [(start, end, sms) for start, end, sms in rows if 0 < start < end <= now_ns and 0 < sms <= num_sms]
+        found = (_words(each, "start_ns", "end_ns", "tier") for each in entries)
+        rows = [(at, end, num_sms - tier) for at, end, tier in found if 0 < at < end <= now_ns and 0 <= tier < num_sms]
         known_from_ns += [row[0] for row in rows[:1] if has_lost]
         stays += rows
     spans, has_lost = _whole_entries(table["spans"], int(table["num_spans"]), int(later_table["num_spans"]))
     known_from_ns += [int(span["start_ns"]) for span in spans[:1] if has_lost]
     # The radio lowers a span's lapse to its real end.
-    slots = [span[["start_ns", "lapse_ns", "tier"]].item() for span in spans if 0 < span["tier"] <= num_sms]
-    holds = [span[["hold_start_ns", "hold_end_ns", "lapse_ns"]].item() for span in spans if span["hold"]]
+    slots = [_words(span, "start_ns", "lapse_ns", "tier") for span in spans if 0 < span["tier"] <= num_sms]
+    holds = [_words(span, "hold_start_ns", "hold_end_ns", "lapse_ns") for span in spans if span["hold"]]
     end_ns = max((end for _, end, _ in stays), default=0)
     start_ns = max(end_ns - LENGTH_NS, *known_from_ns)
     snapshot = Snapshot(

@@ -11,7 +11,6 @@ from cotenant.base.errors import CotenantError
 from cotenant.base.modes import Mode
 from cotenant.host.l1.link import ENTRY_DTYPE, Declaration
 from cotenant.scheduler.slots import DONE
-from cotenant.sizer.choice import Choice
 from cotenant.sizer.demand import Kind
 from cotenant.sizer.policy import Policy
 
@@ -65,7 +64,7 @@ def test_mixed_slots_give_each_kind_its_terms():
 
     sizer = Policy(Mode.FULL, 500).plan(model, L1, TIERS, 132, can_govern=True).sizer
     tier, hold = sizer.choose((16, 200))
-    assert sizer.tail_us((16, 200), Choice(48, True)) < 500
+    assert sizer.fits((16, 200)) and tier < 132
     assert time_us((16, 200), tier, is_contended=not hold)[0] < 500
 
 

@@ -23,7 +23,7 @@ _MARKERS = dict(zip(Mode, "PXs^Do", strict=True))
 _INK, _RED = "#1f2937", "#b91c1c"
 _SHARES: dict[str, dict[str, Any]] = {
     "co-tenant": {"facecolor": "#a6d4ee"},
-    "radio": {"facecolor": "#d55e00"},
+    "radio": {"facecolor": "#d55e00", "alpha": 0.8},  # so that an overlap shows
     "hold": {"facecolor": _INK, "alpha": 0.35},
 }
 _WIDTH = 4.5  # inches. At this size the text can still be read on a phone.

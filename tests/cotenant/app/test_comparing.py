@@ -52,4 +52,6 @@ def test_a_radio_has_the_digest_of_version_1(traffic, digest):
 def test_a_stored_summary_is_written_back_with_the_same_keys_in_the_same_order():
     stored = json.loads(STORED)
     result = Result.from_json(stored["modes"]["full"], stored["series"]["full"])
-    assert json.dumps(result.to_json()) == json.dumps(stored["modes"]["full"])
+    written = result.to_json()
+    assert written.pop("snapshot") is None  # an optional key, which that release lacked
+    assert json.dumps(written) == json.dumps(stored["modes"]["full"])

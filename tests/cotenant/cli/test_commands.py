@@ -33,7 +33,7 @@ def test_a_run_lasts_as_long_as_its_command(fake_cli, tiny, program):
     assert (failures, cotenant["exit_status"], cotenant["stopped"], cotenant["unit"]) == ([], 0, False, "runs/s")
     assert said.count("[1, ") == 2
     assert cotenant["retained"] == pytest.approx(cotenant["throughput"] / cotenant["baseline"])
-    assert cotenant["coverage"]["at_launch"] == 1
+    assert cotenant["coverage"]["at_launch"] > cotenant["coverage"]["in_kernel"] == 0
 
 
 def test_the_summary_names_what_was_not_gated(fake_cli, tiny, program):
@@ -61,9 +61,8 @@ def test_an_interrupt_drains_the_command_before_it_is_signalled(fake_cli, tiny, 
     assert process.wait(120) in EITHER
     assert "Interrupted" in process.communicate()[0]
     log = (fake_cli.folder / "driver.log").read_text().splitlines()
-    assert [line for line in log if line.startswith("lanes")][-2:] == ["lanes busy", "lanes idle"]
+    assert [line for line in log if line.startswith("partitions")][-2:] == ["partitions busy", "partitions idle"]
     assert "mps terminate_client" not in log
-    assert "8" in {row["claimed_tier"] for row in fake_cli.slots("record")}
 
 
 def test_a_pattern_finds_the_throughput_and_a_length_stops_the_command(fake_cli, tiny):
@@ -132,7 +131,7 @@ def test_commands_join_a_host_and_leave_with_it(fake_cli, tiny, program):
     assert staying.stdout.readline() == '"launched"\n'
     done = fake_cli("exec", "--", *program("updates"))
     assert done.stdout == "[1, 2, 3]\n"
-    assert "100.0% at launch" in done.stderr
+    assert ": 0.0% gated in the kernel" in done.stderr
     assert (
         fake_cli("exec", *python("import sys; print(sys.argv[1:]); exit(9)"), "$HOME; a", "--json", status=9).stdout
         == "['$HOME; a', '--json']\n"

@@ -148,7 +148,9 @@ def test_all_modes_run_on_a_card(cli):
         assert (summary["work_slots"], summary["wrong"]) == (1000, 0)
         assert summary["miss_rate"]["low"] <= summary["misses"] / 1000 <= summary["miss_rate"]["high"]
         assert mode == "radio-only" or summary["cotenant"]["retained"] > 0
-    assert (cli.folder / "out/report.html").read_text().count("<svg") == 9
+    assert (cli.folder / "out/report.html").read_text().count("<svg") == 9 + sum(
+        bool(each["snapshot"]) for each in modes.values()
+    )
 
 
 def test_a_run_writes_the_same_page_for_its_one_mode(fake_cli, tiny):

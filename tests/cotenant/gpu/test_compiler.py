@@ -12,7 +12,7 @@ from cotenant.hbm_guard.cubin import read_cubin
 from cotenant.scenarios.synthetic.workload import SOURCE as SYNTHETIC_SOURCE
 from cotenant.scheduler.slot_io import SOURCE as SLOT_IO_SOURCE
 from cotenant.scheduler.workload import FLAGS_SYMBOL
-from cotenant.tenants import flooder, fma, replacements, service
+from cotenant.tenants import flooder, fma, marker, replacements
 from experiments.kernels.baseline import SOURCE as BASELINE_SOURCE
 from inline import kernels
 from inline.job import NUM_THREADS
@@ -27,7 +27,7 @@ ELF = b"\x7fELF"
 RADIO = [*PRACH_KERNELS.values(), *SRS_KERNELS.values()]
 PLAIN = [SLOT_IO_SOURCE, SYNTHETIC_SOURCE, kernels.DECOMPRESS_SOURCE, ROOT / "tests/cotenant/gc/probes.cu"]
 PLAIN += [BASELINE_SOURCE, ROOT / "experiments/disturber.cu", ROOT / "tests/cotenant/native/shim/kernels.cu"]
-PLAIN += [ROOT / "experiments/gates/harness.cu", ROOT / "cotenant/app/doctor/probes.cu"]
+PLAIN += [ROOT / "experiments/gates/harness.cu", ROOT / "cotenant/app/doctor/probes.cu", marker.SOURCE]
 WITH_HOST_CODE = ROOT / "experiments/programs/diffusion.cu"
 GATED = [flooder.SOURCE, fma.SOURCE, ROOT / "tests/cotenant/hbm_guard/kernels.cu"]
 
@@ -36,7 +36,7 @@ def test_these_are_all_the_kernels():
     found = {
         path for package in ("cotenant", "inline", "tests", "experiments") for path in (ROOT / package).rglob("*.cu")
     }
-    own = {WITH_HOST_CODE, ladder.SOURCE, service.LAUNCH_GATE_SOURCE, *replacements.SOURCES.values()}
+    own = {WITH_HOST_CODE, ladder.SOURCE, *replacements.SOURCES.values()}
     assert found == {*PLAIN, *GATED, *own, *(spec.source for spec in RADIO)}
 
 
@@ -68,11 +68,6 @@ def test_other_kernels_compile(source, arch):
 def test_the_program_for_nvcc_builds(tmp_path):
     nvcc("-arch=sm_90", WITH_HOST_CODE, output=tmp_path / "program")
     assert (tmp_path / "program").read_bytes().startswith(ELF)
-
-
-@pytest.mark.parametrize("arch", ARCHS)
-def test_the_launch_gate_compiles(arch):
-    assert service.compile_launch_gate(arch).startswith(ELF)
 
 
 @pytest.mark.parametrize("arch", ARCHS)

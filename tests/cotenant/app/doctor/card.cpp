@@ -41,13 +41,14 @@ Work meet(unsigned blocks, unsigned, void** values) {
 
 const std::map<std::string, Kernel> kernels = {{"clock_step", clock_step}, {"occupy", occupy}, {"meet", meet}};
 
-int get_kernel(const Kernel** found, void*, const char* name) { return *found = &kernels.at(name), 0; }
+int get_kernel(const Kernel** found, void*, const char* name) { return kernels.count(name) ? *found = &kernels.at(name), 0 : 500; }
 
 }  // namespace
 
 extern "C" int cuGetProcAddress_v2(const char* symbol, void** function, int version, unsigned long long flags, void* status) {
     if (std::string(symbol) == "cuLibraryGetKernel") return *function = reinterpret_cast<void*>(get_kernel), 0;
-    if ((*function = dlsym(base, symbol))) return 0;
+    const char* refused = getenv("FAKE_CUDA_REFUSE");
+    if (!(refused && std::string(symbol) == refused) && (*function = dlsym(base, symbol))) return 0;
     const auto next = reinterpret_cast<decltype(&cuGetProcAddress_v2)>(dlsym(base, "cuGetProcAddress_v2"));
     return next(symbol, function, version, flags, status);
 }
