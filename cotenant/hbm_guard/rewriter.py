@@ -201,7 +201,7 @@ class Rewriter:
             return f"gates need PTX {_MIN_VERSION[0]}.{_MIN_VERSION[1]} and sm_{_MIN_ARCH}, or later"
         if header.get(".address_size") != ("64",):
             return "gates need `.address_size 64`"
-        return "this PTX is gated already" if holds.DECLARATION.strip() in self.module.text else None
+        return "this PTX is gated already" if f".u64 {holds.TABLE_SYMBOL};" in self.module.text else None
 
     def render(
         self,

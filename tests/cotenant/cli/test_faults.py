@@ -110,16 +110,16 @@ def test_the_holds_of_a_stalled_radio_run_out_and_it_is_replaced(fake_cli, optim
     assert host.summary["gaps"][0]["cause"] == "the radio finished no slot for 15 s"
 
 
-def stop_when(host, is_wanted):
-    """Stop the built-in co-tenant at a time when its words in the claims are as wanted."""
-    pid = children(host.process)[BUILT_IN]
+def stop_when(host, is_wanted, command=None):
+    """Stop the built-in co-tenant, or else the first command, at a time when its words in the claims are as wanted."""
+    pid = command or children(host.process)[BUILT_IN]
 
     def is_caught():
         os.kill(pid, signal.SIGCONT)
         time.sleep(0.01)
         os.kill(pid, signal.SIGSTOP)
         until(lambda: Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "T")
-        return is_wanted(host.claims()[0])
+        return is_wanted(host.claims()[1 if command else 0])
 
     until(is_caught)
 
@@ -155,9 +155,12 @@ def test_a_command_that_stalls_or_stops_reporting_is_named(fake_cli, tiny, progr
         return sorted(each["state"] for each in fake_cli.json("status")["cotenants"])
 
     with hosting(fake_cli, tiny, *ALONE) as host:
-        guests = [fake_cli.start("exec", "--", *program("busy", "never")) for _ in range(2)]
-        assert [guest.stdout.readline() for guest in guests] == ['"launched"\n'] * 2
+        guests = []
+        for _ in range(2):
+            guests.append(fake_cli.start("exec", "--", *program("busy", "never")))
+            assert guests[-1].stdout.readline() == '"launched"\n'
         command = int(Path(f"/proc/{guests[0].pid}/task/{guests[0].pid}/children").read_text().split()[0])
+        stop_when(host, lambda claim: claim["busy_until_ns"], command)
         for pid, state in ((command, "stalled"), (guests[1].pid, "silent")):
             os.kill(pid, signal.SIGSTOP)
             try:

@@ -34,7 +34,10 @@ def test_tiers_follow_the_load_over_time(plan, cli_without_gpu):
     assert summary["tiers"] == {
         str(tier): sum(length for length, each in zip(lengths, tiers, strict=True) if each == tier) for tier in tiers
     }
-    assert summary["held"] == summary["tiers"][str(tiers[0])]
+    assert (summary["held"], plan("bursty", "--gpu", "h100", "--tier", 64)["held"]) == (
+        0,
+        summary["tiers"][str(tiers[0])],
+    )
     assert cli_without_gpu("plan", "bursty").stdout.startswith("Predicted for NVIDIA H200, not measured")
 
 

@@ -176,8 +176,9 @@ def test_every_cycle_lies_inside_a_loop_whose_head_it_passes(successors):
         (kernel("{ add.u32 %r1, %r1, 1 }"), "k.ptx:9: expected `;` before `}`"),
         (kernel(LOAD).replace("sm_90", "sm_52"), "gates need PTX 6.3 and sm_70"),
         (insert_gates(kernel(LOAD)).text, "gated already"),
+        (kernel(LOAD) + "\n.visible .const .align 8 .u64 cotenant_holds;\n", "gated already"),  # by an earlier release
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_bad_ptx_is_named_by_line(ptx, message):
     with pytest.raises(PtxError, match=re.escape(message)):

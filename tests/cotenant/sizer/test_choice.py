@@ -112,6 +112,7 @@ terms = st.builds(
 def brute_force(sizer, counts):
     """Return the tail of each allowed choice, and the loss of each that is safe, worked out in NumPy."""
     no_hold_us, held_us, critical_us = (each.gpu_us(counts) for each in (sizer.no_hold, sizer.held, sizer.critical))
+    hoped_us = held_us + (no_hold_us - held_us) / 4  # until a choice has run, a quarter of the flooder's contention
     no_hold_us = no_hold_us - sizer.contention_discount * np.maximum(0, no_hold_us - held_us)
     tails_us, losses_us = {}, {}
     for choice in [*(Choice(tier, hold) for tier in TIERS for hold in sizer.holds), Choice(132, False)]:
@@ -121,8 +122,9 @@ def brute_force(sizer, counts):
         is_needless = choice.hold and Choice(choice.tier, False) in losses_us
         if tails_us[choice] <= sizer.deadline_us and not is_needless:
             speed = (1 - choice.tier / 132) ** sizer.response.elasticity if choice.tier < 132 else 0
-            held = choice.hold * sizer.response.hold_cost * min(critical_us[at], gpu_us)
-            losses_us[choice] = (gpu_us + sizer.edge_us) * (1 - speed) + held * speed
+            usual_us = gpu_us if is_quiet else hoped_us[at]
+            held = choice.hold * sizer.response.hold_cost * min(critical_us[at], usual_us)
+            losses_us[choice] = (usual_us + sizer.edge_us) * (1 - speed) + held * speed
     return tails_us, losses_us
 
 
@@ -182,7 +184,8 @@ def test_work_that_outlasts_its_slot_is_sized_over_its_period(tmp_path):
     workload = read_job(str(path)).workload.build()
     model = LatencyModel(*(curve((10, (total_us - 10) * 56 / 13, 0, 80)) for total_us in (1300, 2000, 1310, 200)))
     plan = Policy(Mode.FULL, 1500).plan(model, workload, TIERS, 132, can_govern=True)
-    assert (plan.sizer.choose([13]), plan.is_governed) == ((80, True), True)
+    assert (plan.sizer.choose([13]), plan.is_governed) == ((88, False), True)
+    assert 500 < plan.sizer.tail_us([13], Choice(88, False)) <= 1500
     assert plan.sizer.kept(workload.usual_counts(), workload.period_us) > 0.4
 
 

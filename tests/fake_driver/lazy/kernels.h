@@ -65,8 +65,9 @@ CUresult set_kernel(Node& node, const CUDA_KERNEL_NODE_PARAMS& k) {
     }
     for (size_t i = 0; i < function->parameters.size(); ++i) {
         const auto [offset, size] = function->parameters[i];
-        if (k.extra && offset + size > packed_size) return CUDA_ERROR_INVALID_VALUE;
-        memmove((char*)node.values + offset, k.extra ? packed + offset : k.kernelParams[i], size);
+        if (k.extra && offset >= packed_size) return CUDA_ERROR_INVALID_VALUE;
+        memset((char*)node.values + offset, 0, k.extra ? size : 0);  // the buffer may end within the last parameter
+        memmove((char*)node.values + offset, k.extra ? packed + offset : k.kernelParams[i], k.extra ? std::min(size, packed_size - offset) : size);
     }
     node.kernel = k, node.kernel.func = function, node.packed_size = packed_size;
     return CUDA_SUCCESS;
