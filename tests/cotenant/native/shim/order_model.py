@@ -27,6 +27,7 @@ class Stream:
     handle: int
     is_blocking: bool
     past: int = 0
+    shared_past: int = 0  # what other streams follow implicitly
     is_synchronized: bool = True
 
 
@@ -44,6 +45,7 @@ class Operation:
     writes: list[Buffer]
     issue: Callable[[int], object] = lambda stream: None
     apply: Callable[[], object] = lambda: None
+    is_gpu_work: bool = True
 
     def conflicts(self) -> int:
         """Return the operations that must come first, for there to be no race."""
@@ -55,23 +57,33 @@ class Operation:
 
 @dataclass
 class Order:
+    """As documented, any action in the legacy stream orders it with the blocking streams.
+
+    Driver 580 does less: an event that is recorded there does not hold back their later work. With ``needs_gpu_work``,
+    only kernels, memsets and copies are assumed to take part.
+    """
+
     legacy: Stream
+    needs_gpu_work: bool = False
     streams: list[Stream] = field(default_factory=list)  # all that can be used now
     known: int = 0  # the host's past
     issued: int = 0
 
-    def before(self, stream: Stream) -> int:
+    def before(self, stream: Stream, is_gpu_work: bool) -> int:
         """Return the past of the stream's next operation."""
-        past = self.known | stream.past | (self.legacy.past if stream.is_blocking else 0)
-        for other in self.streams if stream is self.legacy else ():
-            past |= other.past if other.is_blocking else 0
+        past = self.known | stream.past
+        if stream.is_blocking and (is_gpu_work or not self.needs_gpu_work):
+            for other in self.streams if stream is self.legacy else [self.legacy]:
+                past |= other.shared_past if other.is_blocking else 0
         return past
 
     def append(self, stream: Stream, after: int = 0, operation: Operation | None = None) -> int:
         """Add an operation to a stream, and return its past, with itself."""
-        bit = self.issued + 1
+        bit, is_gpu_work = self.issued + 1, bool(operation and operation.is_gpu_work)
         self.issued |= bit
-        stream.past, stream.is_synchronized = self.before(stream) | after | bit, False
+        stream.past, stream.is_synchronized = self.before(stream, is_gpu_work) | after | bit, False
+        if is_gpu_work or not self.needs_gpu_work:
+            stream.shared_past = stream.past
         if operation:
             assert not operation.conflicts() & ~stream.past, "the program has a race"
             operation.apply()

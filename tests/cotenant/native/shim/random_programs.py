@@ -172,9 +172,11 @@ class Program(Submitter):
         stream = self.any_stream()
         if len(self.pooled) > self.rng.randrange(3):
             self.snapshot(old := self.pooled.pop(0))
-            self.submit(Operation([], [old], lambda on: call(cu.cuMemFreeAsync, old.address, on)), stream)
+            self.submit(
+                Operation([], [old], lambda on: call(cu.cuMemFreeAsync, old.address, on), is_gpu_work=False), stream
+            )
         new = Buffer(int(call(cu.cuMemAllocAsync, 4 * SMALL, self.handle(stream))), np.zeros(SMALL, np.uint32))
-        self.order.append(stream, operation=Operation([], [new]))
+        self.order.append(stream, operation=Operation([], [new], is_gpu_work=False))
         self.submit(self.memset(new, SMALL))
         self.pooled.append(new)
 

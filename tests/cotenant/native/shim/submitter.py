@@ -49,7 +49,7 @@ class Submitter:
         self.kernel = call(cu.cuModuleGetFunction, call(cu.cuModuleLoadData, image), b"step")
         self.shared_limit, self.num_checks, self.history, self.is_alone = 48 << 10, 0, [], False
         self.arguments, self.pointers = np.zeros(3, np.uint64), np.zeros(5, np.uint64)
-        self.order = Order(Stream(LEGACY, True))
+        self.order = Order(Stream(LEGACY, True), needs_gpu_work=not is_fake and "COTENANT_PLAN" not in os.environ)
         self.own = Stream(PER_THREAD, True)
         self.streams = self.order.streams
         self.streams += [self.order.legacy, self.own, *map(self.new_stream, (True, True, False, False, False))]
@@ -130,7 +130,7 @@ class Submitter:
         self.order.append(stream, event.past)
 
     def write_flag(self, stream, flag):
-        past = self.order.before(stream)
+        past = self.order.before(stream, is_gpu_work=False)
         call(cu.cuStreamWriteValue32, self.handle(stream), flag.address, 1, 0)
         self.order.append(stream)
         return past
@@ -163,9 +163,9 @@ class Submitter:
             stream.is_synchronized = True
         self.learn(self.order.issued)
 
-    def put_after(self, needed, stream=None, given=0):
+    def put_after(self, needed, stream=None, given=0, is_gpu_work=True):
         """Put the stream's next operation, or else the host, after those ``needed``."""
-        while missing := needed & ~given & ~(self.order.before(stream) if stream else self.order.known):
+        while missing := needed & ~given & ~(self.order.before(stream, is_gpu_work) if stream else self.order.known):
             sources = [each for each in self.streams + self.events + self.graph_events if each.past & missing]
             if not sources:
                 return self.synchronize_context()
@@ -183,11 +183,11 @@ class Submitter:
 
     def submit(self, operation, stream=None):
         """Issue an operation, by preference on a stream where it needs no further ordering. Returns its past."""
-        needed = operation.conflicts()
+        needed, is_gpu_work = operation.conflicts(), operation.is_gpu_work
         if not stream:
-            ready = [each for each in self.streams if not needed & ~self.order.before(each)]
+            ready = [each for each in self.streams if not needed & ~self.order.before(each, is_gpu_work)]
             stream = self.rng.choice(ready if ready and self.rng.random() < 0.6 else self.streams)
-        self.put_after(needed, stream)
+        self.put_after(needed, stream, is_gpu_work=is_gpu_work)
         operation.issue(self.handle(stream))
         return self.order.append(stream, operation=operation)
 
@@ -274,7 +274,9 @@ class Submitter:
                 return call_directly("cuStreamAddCallback", on or NULL_STREAM, CALLBACK, buffer.address, 0)
             call_directly("cuLaunchHostFunc", on or NULL_STREAM, RAND_R, buffer.address)
 
-        return Operation([], [buffer], issue, lambda: RAND_R(ctypes.c_void_p(buffer.values.ctypes.data)))
+        return Operation(
+            [], [buffer], issue, lambda: RAND_R(ctypes.c_void_p(buffer.values.ctypes.data)), is_gpu_work=False
+        )
 
     def snapshot(self, buffer):
         """Have a small buffer's values checked once they are known to have reached the host."""
