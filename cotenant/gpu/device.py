@@ -54,11 +54,13 @@ class Library:
 
     gpu: Gpu
     handle: Any
+    has_copies: bool  # of any of its kernels, for ranges
 
     def kernel(self, name: str, num_threads: int, shared_bytes: int = 0) -> Kernel:
         handle = call(cu.cuLibraryGetKernel, self.handle, name.encode())
-        status, ranged = cu.cuLibraryGetKernel(self.handle, (PREFIX + name).encode())
-        copies = [ranged] if status == cu.CUresult.CUDA_SUCCESS else []
+        # Asking for a kernel that does not exist counts as an error in compute-sanitizer.
+        found = [cu.cuLibraryGetKernel(self.handle, (PREFIX + name).encode())] if self.has_copies else []
+        copies = [each for status, each in found if status == cu.CUresult.CUDA_SUCCESS]
         for each in [handle, *copies] if shared_bytes else []:
             limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             call(cu.cuKernelSetAttribute, limit, shared_bytes, each, self.gpu.device)
@@ -209,7 +211,7 @@ class Gpu(Owner):
 
     def load(self, cubin: bytes) -> Library:
         handle = call(cu.cuLibraryLoadData, cubin, [], [], 0, [], [], 0)
-        return Library(self, self.own(handle, cu.cuLibraryUnload))
+        return Library(self, self.own(handle, cu.cuLibraryUnload), PREFIX.encode() in cubin)
 
     def allocate(self, size_bytes: int) -> int:
         """Return the address of new device memory."""

@@ -8,6 +8,8 @@ import sys
 
 import pytest
 
+from calibration.forecast import SHIPPED
+from calibration.profile import Profile
 from cotenant.gpu.compiler import compile_cubin
 from cotenant.gpu.driver import find_gpu
 from experiments import llamas
@@ -59,8 +61,11 @@ def test_a_program_joins_a_running_host(cli, tmp_path):
     assert "joined" in (tmp_path / "record/host.log").read_text()
 
 
+@pytest.mark.concurrent  # no other such test may start a host, since a card has only one
 @pytest.mark.skipif(not importlib.util.find_spec("vllm"), reason="needs vLLM")
 def test_vllm_serves_requests_while_the_radio_runs(cli, tmp_path, port):
+    for path in SHIPPED.glob("*.json"):  # so that an H100 or H200 is not calibrated while other tests use it
+        Profile.read(path).save()
     cli.environment |= llamas.ENVIRONMENT | {"XDG_RUNTIME_DIR": str(tmp_path), "PYTHONPATH": os.pathsep.join(sys.path)}
     options = ["--hf-overrides", '{"vocab_size": 32768}', "--max-model-len", 1024, "--max-num-seqs", 32]
     options += ["--kv-cache-memory-bytes", 1 << 29, "--gpu-memory-utilization", 0.05]
