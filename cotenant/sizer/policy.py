@@ -19,7 +19,7 @@ MAX_LOOKAHEAD_SLOTS = 16
 # H200: by using the tensor cores, and by driving the card into its power limit.
 _GOVERNED_SLOWDOWN = 0.12
 _THROTTLED_SLOWDOWN = 1.0
-_KEPT_WHEN_GOVERNED = 0.9
+_MOST_KEPT_WHEN_GOVERNED = 0.8  # a co-tenant that is left more than about this share runs into the power limit
 _OVERRUN_US = 30  # by which a co-tenant's piece may outlast its prediction, and so delay a slot
 _EDGE_US = 40  # a co-tenant's kernels start and end at other times than a slot does
 
@@ -101,16 +101,16 @@ class Policy:
                 follows_drift=not is_beaver,  # whose policy has a fixed reserve
             )
 
-        def rank(sizer: Sizer, share: float) -> tuple[float, bool, float]:
+        def rank(sizer: Sizer, most: float) -> tuple[float, bool, float]:
             tail_us = sizer.tail_us(worst, sizer.choose(worst))
             is_claim_safe = not is_adaptive or sizer.tail_us(worst, Choice(sizer.worst_tier, False)) <= self.deadline_us
-            return -max(tail_us, self.deadline_us), is_claim_safe, share * sizer.kept(usual, workload.period_us)
+            return -max(tail_us, self.deadline_us), is_claim_safe, min(most, sizer.kept(usual, workload.period_us))
 
         if is_beaver:  # whose policy knows nothing of power
             return Plan(sizer(_GOVERNED_SLOWDOWN), False)
         throttled = sizer(_THROTTLED_SLOWDOWN)
         governed = sizer(_GOVERNED_SLOWDOWN) if self.mode == Mode.FULL and can_govern else None
-        if governed and rank(governed, _KEPT_WHEN_GOVERNED) > rank(throttled, 1):
+        if governed and rank(governed, _MOST_KEPT_WHEN_GOVERNED) > rank(throttled, 1):
             return Plan(replace(governed, discount_margin=_GOVERNED_SLOWDOWN), True)
         return Plan(throttled, False)
 
