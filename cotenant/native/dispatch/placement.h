@@ -98,12 +98,6 @@ public:
         return {Placement::kLaunch, tier, work_.site.is_timed() && outlook_.horizon_ns < kForeverNs ? shortest_part(tier) : work_.units};
     }
 
-    // Returns the tier of the partition that leaves the radio `tier`, or the whole card if there is none.
-    int64_t fit(int64_t tier) const {
-        const auto found = std::lower_bound(tiers_.begin(), tiers_.end(), tier);
-        return found == tiers_.end() ? num_sms_ : *found;
-    }
-
 private:
     static constexpr int64_t kMarkerNs = 3'000, kResumeNs = 12'000;
     static constexpr int64_t kGraceNs = 8'000;  // a slot's first kernel starts so long after its release
@@ -117,6 +111,12 @@ private:
         Estimate start{};
         int64_t switch_ns = 0;
     };
+
+    // Returns the tier of the partition that leaves the radio `tier`, or the whole card if there is none.
+    int64_t fit(int64_t tier) const {
+        const auto found = std::lower_bound(tiers_.begin(), tiers_.end(), tier);
+        return found == tiers_.end() ? num_sms_ : *found;
+    }
 
     bool is_ahead(const Outlook::Slot& slot) const { return !slot.is_over && !cursor_.passed_slots.has(slot); }
     bool must_avoid_hold(const Outlook::Slot& slot) const {

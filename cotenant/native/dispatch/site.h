@@ -38,6 +38,7 @@ public:
     Site(int64_t guess_ns, bool is_safe) : guess_ns_(guess_ns ? guess_ns : kUnknownNs), is_guess_safe_(is_safe) {}
 
     int64_t max_tier = INT64_MAX;  // the driver refuses it beside a larger one
+    bool has_large_clusters = false;  // which is why
 
     bool is_timed() const { return is_guess_safe_ || !cells_.empty(); }
     bool has_run_on(int64_t num_sms) const { return find(num_sms); }

@@ -141,7 +141,7 @@ CUresult Timeline::advance(const Launch& launch, uint32_t& done, const std::shar
     const Work work{site, launch.shape, launch.shape.units - done, launch.function->is(kGated)};
     Placement placement = Placer(tiers_, num_sms_, outlook_, cursor_, accounts_.costs(), work).place();
     const bool is_starving = placement.action != Placement::kLaunch && postponed_ns_ && outlook_.now_ns - postponed_ns_ > kPatienceNs;
-    const bool is_claimed = placement.action == Placement::kClaim || (is_starving && outlook_.worst <= site.max_tier);
+    const bool is_claimed = placement.action == Placement::kClaim || (is_starving && tier_to_claim(site) <= site.max_tier);
     if (is_claimed) placement = claim_for(work);
     if (placement.action != Placement::kLaunch) {
         if (!postponed_ns_) postponed_ns_ = outlook_.now_ns;
@@ -158,8 +158,9 @@ CUresult Timeline::advance(const Launch& launch, uint32_t& done, const std::shar
     if (is_alone) close_piece();
     if (const CUresult status = issue(launch, placement, done, is_claimed)) {
         const bool is_too_large = status == CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE || status == CUDA_ERROR_INVALID_CLUSTER_SIZE;
-        if (!is_too_large || is_claimed || placement.tier <= outlook_.reserved) return status;
-        return site.max_tier = placement.tier - 1, CUDA_SUCCESS;
+        if (!is_too_large || placement.tier <= outlook_.reserved) return status;
+        site.max_tier = placement.tier - 1, site.has_large_clusters = status == CUDA_ERROR_INVALID_CLUSTER_SIZE;
+        return is_claimed && tier_to_claim(site) > site.max_tier ? status : CUDA_SUCCESS;
     }
     done += placement.units, open_.is_one_turn = is_one_turn, open_.is_claimed |= is_claimed;
     if (owner && (open_.owners.empty() || open_.owners.back() != owner)) open_.owners.push_back(owner);
@@ -168,9 +169,17 @@ CUresult Timeline::advance(const Launch& launch, uint32_t& done, const std::shar
     return CUDA_SUCCESS;
 }
 
+// The smallest partitions consist of the SMs that no group of 8 has room for, so they cannot run a library's larger
+// clusters. For such a launch the radio gives up some of the worst slot's SMs, but never more than a third.
+int64_t Timeline::tier_to_claim(const Site& site) const {
+    const auto worst = std::lower_bound(tiers_.begin(), tiers_.end() - 1, std::max(outlook_.worst, outlook_.reserved));
+    if (!site.has_large_clusters || *worst <= site.max_tier) return *worst;
+    const int64_t fitting = std::upper_bound(tiers_.begin(), worst, site.max_tier)[-1];
+    return fitting >= outlook_.reserved && 3 * fitting >= 2 * *worst ? fitting : *worst;
+}
+
 Placement Timeline::claim_for(const Work& work) {
-    const auto placer = [&] { return Placer(tiers_, num_sms_, outlook_, cursor_, accounts_.costs(), work); };
-    const int64_t tier = std::min(placer().fit(std::max(outlook_.worst, outlook_.reserved)), tiers_.back());
+    const int64_t tier = tier_to_claim(work.site);
     if (outlook_.worst > outlook_.reserved && claim_.tier != tier) {
         // The radio will launch on that tier from now on, so no work may be left on any of its SMs.
         const auto overlaps = [&](const Piece& each) { return each.tier < tier && !each.parts.empty(); };
@@ -178,7 +187,7 @@ Placement Timeline::claim_for(const Work& work) {
         set_claim(claim_, tier);
         outlook_.read(table_, claims_, claim_, now_ns(), num_sms_);
     }
-    return placer().place_claimed(tier);
+    return Placer(tiers_, num_sms_, outlook_, cursor_, accounts_.costs(), work).place_claimed(tier);
 }
 
 void Timeline::wait(const Placement& placement) {

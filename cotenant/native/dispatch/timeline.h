@@ -62,6 +62,7 @@ private:
     Site& site_of(const Launch& launch);
     void collect(int64_t now_ns);
     void predict();
+    int64_t tier_to_claim(const Site& site) const;
     Placement claim_for(const Work& work);
     void wait(const Placement& placement);
     void move_to(int64_t tier);

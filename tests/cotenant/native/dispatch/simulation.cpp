@@ -1,5 +1,6 @@
 // Runs the real timeline beside a model of the card and the radio, on a virtual clock. It prints figures as JSON.
-// Usage: simulation WORK PATTERN TIER SLOT_US HOLD_US [stalls|overruns]. In PATTERN, each U is a slot with work.
+// Usage: simulation WORK PATTERN TIER SLOT_US HOLD_US [stalls|overruns|LEAST_SMS]. In PATTERN, each U is a slot with work.
+// On fewer than LEAST_SMS, the driver refuses the clusters of a kernel with no gates.
 #include <cstdio>
 #include <cstring>
 #include <map>
@@ -125,6 +126,7 @@ void* cotenant::driver_symbol(const char* name) {
 Launch kernel(double whole_us, Shape shape, bool has_gates, int64_t enough_sms = kSms) {
     static uint64_t key;
     const auto issue = [=](const Target& target) {
+        if (!has_gates && int(target.num_sms) < atoi(trouble.c_str())) return CUDA_ERROR_INVALID_CLUSTER_SIZE;
         const double units = target.end - target.first, work_ns = whole_us * kUs * units / shape.units;
         const double by_sms_ns = whole_us * kUs * double(shape.turns(target.num_sms, uint32_t(units)) * shape.workers(enough_sms)) /
                                  double(shape.units * shape.blocks_per_unit);
@@ -156,7 +158,7 @@ int main(int count, char** arguments) {
         if (trouble == "stalls" && rng() % 4000 == 0) pass(rng() % 5000 * kUs);
         const uint32_t before = done;
         timeline.poll();
-        check(timeline.advance(step[next], done), "a launch");
+        if (const CUresult status = timeline.advance(step[next], done)) return std::printf(R"({"error": %d})", status), 0;
         if (done == before) timeline.pause();
         if (done == step[next].shape.units) done = 0, next = (next + 1) % step.size();
     }

@@ -12,6 +12,7 @@ from tests.support import ROOT, cuda_headers
 pytestmark = pytest.mark.slow
 
 OVERRUN_US = 30  # what the sizer allows
+INVALID_CLUSTER_SIZE = 912
 WORKS = ("fma", "decode", "prefill", "library")
 # A pattern, and each slot's tier, length and hold.
 TDD, TDD_WHOLE_CARD, HELD = ("DDDUU", 56, 220, 0), ("DDDUU", 132, 120, 0), ("U", 56, 360, 75)
@@ -63,6 +64,14 @@ def test_a_long_kernel_that_cannot_be_cut_runs_under_a_claim(simulate, radio):
     figures = simulate("long", *radio)
     assert (figures["claimed"], figures["delay_max_us"]) == (1, 0)
     assert figures["kept"] > 0.25
+
+
+@pytest.mark.parametrize("radio", [TDD, ("U", 88, 260, 0)])
+def test_clusters_that_do_not_fit_beside_the_worst_slot_take_at_most_a_third_of_its_sms(simulate, radio):
+    figures = simulate("library", *radio, 132 - 64)
+    assert figures["kept"] > 0.3
+    assert figures["delay_max_us"] <= OVERRUN_US
+    assert simulate("library", *radio, 132 - 56) == {"error": INVALID_CLUSTER_SIZE}
 
 
 def test_a_co_tenant_measures_how_it_follows_its_sms(simulate):

@@ -226,14 +226,14 @@ def cooperative(card):
         say([status.name, time.monotonic_ns()])
 
 
-def large_cluster(card):
+def large_cluster(card, size):
     values, kernel = ((card.zeros(1), 0), (ctypes.c_void_p, ctypes.c_uint32)), card.kernels["step"]
     attributes = cu.CUfunction_attribute
     call(cu.cuFuncSetAttribute, kernel, attributes.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)
     call(cu.cuFuncSetAttribute, kernel, attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 200 << 10)
     config, cluster = cu.CUlaunchConfig(), cu.CUlaunchAttribute()
     cluster.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
-    config.gridDimX = cluster.value.clusterDim.x = 16
+    config.gridDimX = cluster.value.clusterDim.x = int(size)
     config.gridDimY = config.gridDimZ = cluster.value.clusterDim.y = cluster.value.clusterDim.z = 1
     config.blockDimX = config.blockDimY = config.blockDimZ = 1
     config.sharedMemBytes, config.attrs, config.numAttrs = 200 << 10, [cluster], 1

@@ -214,9 +214,19 @@ def test_a_cluster_that_fits_the_card_but_not_the_partition_fails_with_a_message
     if real_host.arch < 90:
         pytest.skip("needs clusters")
     real_host.reserve(real_host.largest_tier)
-    real_host.start("large_cluster")
+    real_host.start("large_cluster", 16)
     assert real_host.finish() == [["CUDA_ERROR_INVALID_CLUSTER_SIZE"]]
     assert "does not fit this program's part of the GPU" in real_host.errors
+
+
+@pytest.mark.gpu
+@pytest.mark.concurrent
+def test_a_portable_cluster_runs_beside_the_heaviest_radio(real_host):
+    if real_host.arch < 90:
+        pytest.skip("needs clusters")
+    real_host.cycle([real_host.largest_tier])
+    real_host.start("large_cluster", 8)
+    assert real_host.finish() == [["CUDA_SUCCESS"]]
 
 
 @pytest.mark.parametrize("options", [(), ("--fmad=false",)])
