@@ -99,6 +99,7 @@ CUresult past_the_queue(Session& session, CUstream stream, const std::function<C
     ending->after = {made}, ending->may_wait_for_host = how == Ending::kMayWaitForHost;
     const auto barrier = session.queue.barrier_before(stream, ending);
     CUresult status = CUDA_SUCCESS;
+    bool has_ended = false;
     if (const Cleanup last{{[&] { session.queue.settle(*made); }}}; how == Ending::kBeforeReturn) {
         status = session.finish(barrier);
         status = status ? status : call();
@@ -106,10 +107,12 @@ CUresult past_the_queue(Session& session, CUstream stream, const std::function<C
         session.queue.wait(*barrier);
         if (barrier->point) CHECKED(cuStreamWaitEvent, stream, barrier->point->event, 0);
         status = call();
+        const Scope scope(primary_context());
+        has_ended = !REAL(cuStreamQuery)(stream);  // before the dispatcher records `ending` there
     }
     // A copy to pageable memory has ended by now, and a query of its stream must say so.
     if (how == Ending::kBeforeReturn) session.queue.wait(*ending);
-    else if (const Scope scope(primary_context()); !REAL(cuStreamQuery)(stream)) session.queue.wait(*ending, kPromptNs);
+    else if (has_ended) session.queue.wait(*ending, kPromptNs);
     return status;
 }
 
