@@ -33,7 +33,8 @@ struct Outlook {
             const int64_t start_ns = Memory::load(span.start_ns), tier = Memory::load(span.tier);
             Slot& slot = slots.emplace_back(Slot{span, number, lapse_ns <= now_ns});
             if (start_ns > now_ns) slot.end_ns = end_on(slot, claimed);
-            slot.start_ns = start_ns, slot.tier = tier && start_ns > now_ns ? std::max(tier, claimed) : tier;
+            // A slot that is due may not have begun, and will then take a claimed tier.
+            slot.start_ns = start_ns, slot.tier = tier && !slot.is_over ? std::max(tier, claimed) : tier;
             slot.end_ns = slot.is_over ? lapse_ns : std::clamp(slot.end_ns, std::min(now_ns + kOverdueNs, lapse_ns), lapse_ns);
             slot.hold_end_ns = std::min(slot.hold_end_ns, lapse_ns);
         }

@@ -70,19 +70,12 @@ public:
     }
 
     Placement place() const {
-        Option best = option_at(start_, cursor_.tier);
-        for (const Outlook::Slot& slot : outlook_.slots)
-            for (const bool is_for_hold : {true, false}) {
-                if (is_for_hold ? !must_avoid_hold(slot) : !is_ahead(slot) || slot.tier <= outlook_.reserved) continue;
-                const Estimate end = end_of(slot, is_for_hold);
-                if (end.expected_ns <= start_.expected_ns || end.expected_ns >= best.end_ns) continue;
-                // The host itself waits for a slot that has the whole card, and so resumes later.
-                const int64_t delay_ns = slot.tier > tiers_.back() ? kResumeNs : kMarkerNs;
-                const Estimate start{end.expected_ns + delay_ns, std::max(start_.latest_ns, end.latest_ns + delay_ns)};
-                const int64_t waits_on = slot.tier > tiers_.back() ? cursor_.tier : std::max(cursor_.tier, slot.tier);
-                if (const Option option = option_at(start, waits_on); option.end_ns < best.end_ns) best = option;
-            }
-        if (best.end_ns >= kForeverNs) return {Placement::kClaim};
+        const Option best = best_option(start_);
+        if (best.end_ns >= kForeverNs) {
+            // It may fit once the work before it has ended, whose length is in doubt.
+            const bool may_fit = best_option({start_.expected_ns, start_.expected_ns + outlook_.others_ns}).end_ns < kForeverNs;
+            return {may_fit ? Placement::kPostpone : Placement::kClaim};
+        }
         if (const Placement wait = wait_before(best); wait.action != Placement::kLaunch) return wait;
         if (best.start.expected_ns > start_.expected_ns) return {Placement::kPostpone};
         return {Placement::kLaunch, best.tier, longest_part(best)};
@@ -95,7 +88,9 @@ public:
             const bool is_reading = slot.is_held() && outlook_.now_ns < slot.hold_end_ns;
             if (slot.tier > tier || (is_reading && !work_.has_gates)) return {Placement::kPostpone};
         }
-        return {Placement::kLaunch, tier, work_.site.is_timed() && outlook_.horizon_ns < kForeverNs ? shortest_part(tier) : work_.units};
+        if (outlook_.horizon_ns == kForeverNs || !work_.shape.is_cuttable) return {Placement::kLaunch, tier, work_.units};
+        // A claim leaves few SMs, so one wave is all that runs there to time a launch.
+        return {Placement::kLaunch, tier, work_.site.is_timed() ? shortest_part(tier) : part(tier, work_.shape.resident)};
     }
 
 private:
@@ -166,6 +161,23 @@ private:
                     return {};
             return {end.expected_ns - on_whole_card_ns(units), tier, start, switch_ns};
         }
+    }
+
+    // Returns the option that ends soonest: at `earliest`, or after some slot or hold.
+    Option best_option(Estimate earliest) const {
+        Option best = option_at(earliest, cursor_.tier);
+        for (const Outlook::Slot& slot : outlook_.slots)
+            for (const bool is_for_hold : {true, false}) {
+                if (is_for_hold ? !must_avoid_hold(slot) : !is_ahead(slot) || slot.tier <= outlook_.reserved) continue;
+                const Estimate end = end_of(slot, is_for_hold);
+                if (end.expected_ns <= earliest.expected_ns || end.expected_ns >= best.end_ns) continue;
+                // The host itself waits for a slot that has the whole card, and so resumes later.
+                const int64_t delay_ns = slot.tier > tiers_.back() ? kResumeNs : kMarkerNs;
+                const Estimate start{end.expected_ns + delay_ns, std::max(earliest.latest_ns, end.latest_ns + delay_ns)};
+                const int64_t waits_on = slot.tier > tiers_.back() ? cursor_.tier : std::max(cursor_.tier, slot.tier);
+                if (const Option option = option_at(start, waits_on); option.end_ns < best.end_ns) best = option;
+            }
+        return best;
     }
 
     // Work that follows a slot waits on the GPU for that slot, since the work before it may end early, or the slot late.

@@ -35,10 +35,12 @@ struct Estimate {
 class Site {
 public:
     // A `guess_ns` that `is_safe` is within a factor of 2. With any other, the site is untimed until it has run.
-    Site(int64_t guess_ns, bool is_safe) : guess_ns_(guess_ns ? guess_ns : kUnknownNs), is_guess_safe_(is_safe) {}
+    Site(int64_t guess_ns, bool is_safe, int64_t card_sms)
+        : guess_ns_(guess_ns ? guess_ns : kUnknownNs), saturating_sms_(card_sms / 3), is_guess_safe_(is_safe) {}
 
     int64_t max_tier = INT64_MAX;  // the driver refuses it beside a larger one
     bool has_large_clusters = false;  // which is why
+    bool has_been_issued = false;
 
     bool is_timed() const { return is_guess_safe_ || !cells_.empty(); }
     bool has_run_on(int64_t num_sms) const { return find(num_sms); }
@@ -114,8 +116,8 @@ private:
         return (shape.turns(num_sms, units) + quantum(shape) - 1) / quantum(shape) * quantum(shape);
     }
 
-    // On a new partition, the time lies between that on the nearest one, as if memory bound it, and that scaled by the
-    // turns, as if the SMs did.
+    // On a new partition, the time is scaled from the nearest one. If the SMs bound it, it follows the turns. If memory
+    // does, it follows the waves only up to the SMs that can saturate HBM. The estimate lies between the two.
     Cell on(const Shape& shape, int64_t num_sms) const {
         const double own_turns = double(turns(shape, num_sms, shape.units));
         if (cells_.empty()) return {num_sms, double(guess_ns_) / own_turns, 1, 0};
@@ -123,12 +125,14 @@ private:
         const Cell& near = *std::min_element(cells_.begin(), cells_.end(), [&](auto& a, auto& b) { return distance(a) < distance(b); });
         if (near.num_sms == num_sms) return near;
         const double near_ns = near.turn_ns * double(turns(shape, near.num_sms, shape.units));
-        const double middle = std::sqrt(double(shape.turns(num_sms, shape.units)) / double(shape.turns(near.num_sms, shape.units)));
-        return {num_sms, near_ns * middle / own_turns, std::max(middle, 1 / middle) * (1.1 + near.doubt) - 1, 0};
+        const auto waves = [&](int64_t sms) { return std::ceil(double(shape.turns(std::min(sms, saturating_sms_), shape.units)) / shape.resident); };
+        const double by_sms = double(shape.turns(num_sms, shape.units)) / double(shape.turns(near.num_sms, shape.units));
+        const double by_memory = waves(num_sms) / waves(near.num_sms), middle = std::sqrt(by_sms * by_memory);
+        return {num_sms, near_ns * middle / own_turns, std::max(by_sms, by_memory) / middle * (1.1 + near.doubt) - 1, 0};
     }
 
     std::vector<Cell> cells_;
-    int64_t guess_ns_;
+    int64_t guess_ns_, saturating_sms_;
     // The most by which a recent launch was late, over the root of its length. A short part's error is a larger share.
     double spread_ = 0;
     bool is_guess_safe_;

@@ -80,7 +80,7 @@ Site& Timeline::site_of(const Launch& launch) {
     if (launch.site) return *launch.site;
     // When the table is full, a function's new launches share one site.
     const uint64_t key = sites_.size() < kMaxSites || sites_.count(launch.key) ? launch.key : uint64_t(launch.function);
-    return *(launch.site = &sites_.try_emplace(key, launch.guess_ns, launch.is_guess_safe).first->second);
+    return *(launch.site = &sites_.try_emplace(key, launch.guess_ns, launch.is_guess_safe, num_sms_).first->second);
 }
 
 void Timeline::poll() {
@@ -138,6 +138,8 @@ CUresult Timeline::advance(const Launch& launch, uint32_t& done, const std::shar
     if (cursor_.expected_ns - outlook_.now_ns > pace_at(outlook_, cursor_.expected_ns).lead_ns || pieces_.size() >= kMaxPieces)
         return CUDA_SUCCESS;
     Site& site = site_of(launch);
+    // Its first time is about to be known, and will spare the rest a claim.
+    if (site.has_been_issued && !site.is_timed() && outlook_.worst > outlook_.reserved) return CUDA_SUCCESS;
     const Work work{site, launch.shape, launch.shape.units - done, launch.function->is(kGated)};
     Placement placement = Placer(tiers_, num_sms_, outlook_, cursor_, accounts_.costs(), work).place();
     const bool is_starving = placement.action != Placement::kLaunch && postponed_ns_ && outlook_.now_ns - postponed_ns_ > kPatienceNs;
@@ -162,6 +164,7 @@ CUresult Timeline::advance(const Launch& launch, uint32_t& done, const std::shar
         site.max_tier = placement.tier - 1, site.has_large_clusters = status == CUDA_ERROR_INVALID_CLUSTER_SIZE;
         return is_claimed && tier_to_claim(site) > site.max_tier ? status : CUDA_SUCCESS;
     }
+    site.has_been_issued = true;
     done += placement.units, open_.is_one_turn = is_one_turn, open_.is_claimed |= is_claimed;
     if (owner && (open_.owners.empty() || open_.owners.back() != owner)) open_.owners.push_back(owner);
     if (is_alone || open_.time.expected_ns >= pace_at(outlook_, cursor_.expected_ns).piece_ns) close_piece();

@@ -1,5 +1,6 @@
 // Runs the real timeline beside a model of the card and the radio, on a virtual clock. It prints figures as JSON.
-// Usage: simulation WORK PATTERN TIER SLOT_US HOLD_US [stalls|overruns|LEAST_SMS]. In PATTERN, each U is a slot with work.
+// Usage: simulation WORK PATTERN TIER SLOT_US HOLD_US [stalls|overruns|shapes|LEAST_SMS]. In PATTERN, each U is a slot
+// with work. With `shapes`, the worst slot needs nearly all SMs, and every 32 steps the launches are new ones.
 // On fewer than LEAST_SMS, the driver refuses the clusters of a kernel with no gates.
 #include <cstdio>
 #include <cstring>
@@ -141,6 +142,11 @@ std::vector<Launch> step_of(const std::string& work) {
     if (work == "fma") return {kernel(1060, many, true)};
     if (work == "library") return {kernel(110, whole, false), kernel(40, whole, false), kernel(4, few, false, 64)};
     if (work == "long") return {kernel(3000, whole, true)};
+    if (work == "mixed") {
+        std::vector<Launch> step{kernel(600, {768, 1, 1, 2, true}, true), kernel(90, whole, false), kernel(90, whole, false)};
+        step.insert(step.end(), 20, kernel(120, {1, 264, 1}, false));
+        return step.push_back(kernel(170, many, true)), step.push_back(kernel(1400, {512, 1, 1, 2, true}, true)), step;
+    }
     if (work == "prefill")
         return {kernel(600, {768, 1, 1, 2, true}, true), kernel(100, whole, false), kernel(400, {512, 1, 1, 2, true}, true),
                 kernel(2800, {3584, 1, 1, 2, true}, true), kernel(170, many, true), kernel(1400, {512, 1, 1, 2, true}, true)};
@@ -150,17 +156,19 @@ std::vector<Launch> step_of(const std::string& work) {
 
 int main(int count, char** arguments) {
     radio = {arguments[2], atoi(arguments[3]), atoi(arguments[4]) * kUs, atoi(arguments[5]) * kUs};
-    table.worst = kWorst, trouble = count > 6 ? arguments[6] : "";
+    trouble = count > 6 ? arguments[6] : "", table.worst = trouble == "shapes" ? 120 : kWorst;
     Timeline timeline({table, claims, 0, CUdeviceptr(holds), nullptr, kTierStep, true, false}, Cleanup::never());
-    const std::vector<Launch> step = step_of(arguments[1]);
-    size_t next = 0;
+    std::vector<Launch> step = step_of(arguments[1]);
+    size_t next = 0, rounds = 0;
     for (uint32_t done = 0; clock_ns < kEndNs;) {
         if (trouble == "stalls" && rng() % 4000 == 0) pass(rng() % 5000 * kUs);
         const uint32_t before = done;
         timeline.poll();
         if (const CUresult status = timeline.advance(step[next], done)) return std::printf(R"({"error": %d})", status), 0;
         if (done == before) timeline.pause();
-        if (done == step[next].shape.units) done = 0, next = (next + 1) % step.size();
+        if (done < step[next].shape.units) continue;
+        done = 0, next = (next + 1) % step.size();
+        if (!next && trouble == "shapes" && ++rounds % 32 == 0) step = step_of(arguments[1]);
     }
     std::vector<int64_t>& delays = radio.delays_ns;
     if (delays.empty()) delays = {0};

@@ -66,6 +66,15 @@ def test_a_long_kernel_that_cannot_be_cut_runs_under_a_claim(simulate, radio):
     assert figures["kept"] > 0.25
 
 
+@pytest.mark.parametrize("work", ["decode", "prefill", "mixed"])
+@pytest.mark.parametrize("radio", [("DDDUU", 104, 150, 0), TDD_WHOLE_CARD, ("U", 80, 285, 0)])
+def test_new_shapes_soon_leave_the_few_sms_of_a_claim(simulate, work, radio):
+    figures = simulate(work, *radio, "shapes")
+    assert figures["kept"] > simulate(work, *radio)["kept"] - 0.1
+    assert figures["claimed"] < 0.05
+    assert figures["delay_max_us"] <= OVERRUN_US
+
+
 @pytest.mark.parametrize("radio", [TDD, ("U", 88, 260, 0)])
 def test_clusters_that_do_not_fit_beside_the_worst_slot_take_at_most_a_third_of_its_sms(simulate, radio):
     figures = simulate("library", *radio, 132 - 64)
