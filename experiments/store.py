@@ -56,17 +56,12 @@ def write_figures(out: Path, kind: str, gpu: GpuInfo | None, figures: Figures) -
     _write(out, kind, describe_origin(gpu) | figures)
 
 
-def _read(path: Path) -> tuple[dict[str, Figures], dict[str, Figures]]:
-    """Return all its parts, and those that are done."""
-    if not path.exists():
-        return {}, {}
-    with open_stored(path, _KIND, _VERSION) as stored:
-        return stored["parts"], {name: part for name, part in stored["parts"].items() if part["is_done"]}
-
-
 def read_parts(path: Path) -> dict[str, Figures]:
-    """Return those that are done, by name. Each has ``origin``, ``settings`` and ``runs``."""
-    return _read(path)[1]
+    """Return the parts by name. Each has ``origin``, ``settings``, ``runs``, and whether it ``is_done``."""
+    if not path.exists():
+        return {}
+    with open_stored(path, _KIND, _VERSION) as stored:
+        return {name: {**part, "is_done": bool(part["is_done"])} for name, part in stored["parts"].items()}
 
 
 def write_parts(out: Path, parts: Mapping[str, Figures]) -> None:
@@ -82,9 +77,10 @@ def printed(part: str, runs: Runs) -> Runs:
 
 def measure_parts(out: Path, wanted: Mapping[str, Callable[[], Runs]], **settings: Any) -> None:
     """Measure the parts that ``out`` lacks. One that was cut short begins again."""
-    parts, done = _read(out)
+    parts = read_parts(out)
+    done = {name for name, part in parts.items() if part["is_done"]}
     save = partial(write_parts, out, parts)
-    for name in wanted.keys() & done.keys():
+    for name in wanted.keys() & done:
         if (earlier := parts[name].get("settings")) != settings:
             raise InputError(f"{out}: part {name} was measured with {json.dumps(earlier)}; choose another file")
     for name in [each for each in wanted if each not in done]:

@@ -17,16 +17,20 @@ from experiments.store import DIRTY, describe_origin, printed, read_parts, write
 
 
 def measure(out: Path, names: Collection[str], options: Options) -> None:
-    """Measure the named parts. Each replaces its earlier figures in ``out`` only once it is whole."""
+    """Measure the named parts. Each replaces its earlier figures in ``out`` once it is whole, or has more rows."""
     parts, origin = read_parts(out), describe_origin(require_gpu("the scorecard"))
     head = {"origin": origin, "settings": {"work_slots": options.work_slots}}
     is_committed = origin["commit"] and not origin["commit"].endswith(DIRTY)
     for name in [each for each in PARTS if each in names]:
-        if is_committed and head.items() <= parts.get(name, {}).items():
+        if is_committed and (head | {"is_done": True}).items() <= parts.get(name, {}).items():
             print(f"{name}: already measured on this card at this commit")
             continue
-        start_s = time.monotonic()
-        runs = dict(printed(name, PARTS[name](options)))
+        start_s, runs = time.monotonic(), {}
+        for run, figures in printed(name, PARTS[name](options)):
+            runs[run] = figures
+            if len(runs) > len(parts.get(name, {}).get("runs", ())):
+                parts[name] = head | {"is_done": False, "runs": dict(runs)}
+                write_parts(out, parts)
         parts[name] = head | {"is_done": True, "seconds": round(time.monotonic() - start_s), "runs": runs}
         write_parts(out, parts)
 

@@ -124,6 +124,7 @@ def table(name: str, part: Figures, columns: Sequence[str] | None = None) -> str
     columns = columns or list(dict.fromkeys(column for row in rows for column in row))
     body = "".join(_line(row.get(column, "") for column in columns) for row in rows)
     card = "{gpu}, driver {driver}.".format(**part["origin"])
+    card += "" if part["is_done"] else " The run was cut short, so its other rows are not measured."
     return f"{_line(columns)}{'|---' * len(columns)}|\n{body}\n{card}\n"
 
 

@@ -11,7 +11,7 @@ def experiment(fake_cli):
         fake_cli.write("tiny.yml", scenario or f"{TINY}deadline_us: {deadline_us}")
         fake_cli(name, *out, *arguments, module="tests.experiments.shrunk")
         parts = read_parts(fake_cli.folder / "out.json")
-        assert {part["origin"]["gpu"] for part in parts.values()} == {"Fake GPU"}
+        assert {(part["origin"]["gpu"], part["is_done"]) for part in parts.values()} == {("Fake GPU", True)}
         return {name: part["runs"] for name, part in parts.items()}
 
     return run

@@ -26,7 +26,7 @@ def description(png):
 def test_the_page_and_the_figure_show_the_stored_results():
     parts, advice = read_parts(STORED), "run make scorecard ARGS=--publish"
     assert parts and set(parts) <= set(rows.PARTS)
-    for (path, columns), names in zip(page.PAGES.items(), (parts, ["llama-8b"]), strict=True):
+    for (path, columns), names in zip(page.PAGES.items(), (parts, ["llama-70b"]), strict=True):
         assert all(page.table(name, parts[name], columns) in path.read_text() for name in names), advice
     assert description(figure.PICTURE.read_bytes()) == json.loads(json.dumps(figure.points(parts))), advice
 
@@ -95,10 +95,12 @@ def test_parts_resume_at_one_commit_and_are_replaced_only_when_whole(measure):
     assert measure("new", 4, "a", "b") == {"a": ("new", 2), "b": ("new", 4)}
 
 
-def test_a_part_that_fails_has_printed_its_finished_rows(measure, capsys):
+def test_a_part_that_fails_keeps_its_finished_rows_and_is_measured_again(measure, capsys, tmp_path):
     with pytest.raises(Interrupted):
         measure("new", 2, "a", cut="a")
     assert capsys.readouterr().out == 'a run {"value": 2}\n'
+    assert (measure("new", 3), read_parts(tmp_path / "out.json")["a"]["is_done"]) == ({"a": ("new", 2)}, False)
+    assert measure("new", 4, "a") == {"a": ("new", 4)}
 
 
 @pytest.mark.parametrize("commit", ["abc-dirty", None])
@@ -116,7 +118,7 @@ def served(retained, tail_us):
 def test_a_table_and_a_figure_are_made_from_a_part():
     stock = {"tokens": served(1, 0)["tokens"]}
     runs = {"stock": stock, "start": {}, "typical": served(0.9, 160.2), "memory": served(0.5, None)}
-    parts = {"llama-8b": {"origin": {"gpu": "Card", "driver": "1", "commit": "abc"}, "runs": runs}}
+    parts = {"llama-8b": {"origin": {"gpu": "Card", "driver": "1", "commit": "abc"}, "is_done": True, "runs": runs}}
     blocks = "".join(f"<!-- scorecard: {name} -->\nold\n<!-- end -->\n" for name in ("llama-8b", "gates"))
     assert page.filled(blocks, parts).splitlines() == [
         "<!-- scorecard: llama-8b -->",
@@ -132,5 +134,6 @@ def test_a_table_and_a_figure_are_made_from_a_part():
         "Not measured.",
         "<!-- end -->",
     ]
+    assert "cut short" in page.table("llama-8b", parts["llama-8b"] | {"is_done": False})
     assert "| memory | 50.0% |\n" in page.filled(blocks, parts, ("Radio", "Retained"))
     assert description(figure.draw(figure.points(parts))) == {"llama-8b": [["typical", 160.2, 0.9]]}

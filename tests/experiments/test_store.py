@@ -22,7 +22,7 @@ def part(value, *, is_cut=False):
 
 
 def values(out):
-    return {name: each["runs"]["run"]["value"] for name, each in store.read_parts(out).items()}
+    return {name: each["runs"]["run"]["value"] for name, each in store.read_parts(out).items() if each["is_done"]}
 
 
 def test_the_same_command_keeps_whole_parts_and_begins_a_cut_one_again(out):

@@ -224,7 +224,7 @@ def test_a_cluster_that_fits_the_card_but_not_the_partition_fails_with_a_message
 def test_a_portable_cluster_runs_beside_the_heaviest_radio(real_host):
     if real_host.arch < 90:
         pytest.skip("needs clusters")
-    real_host.cycle([real_host.largest_tier])
+    real_host.cycle([real_host.largest_tier, 0, 0, 0])  # with idle slots, since the stand-in radio heeds no claim
     real_host.start("large_cluster", 8)
     assert real_host.finish() == [["CUDA_SUCCESS"]]
 
