@@ -15,7 +15,8 @@ void SlotLoop::plan_expected(int64_t until_slot, const Pace& pace, const Source&
         if (ready_ns <= now) record(planned_).hold = 0;
         const bool has_work = sizer_->of(counts(planned_)).has_work();
         // Work that comes all the same counts as the worst slot.
-        if (const int64_t worst = scheduler_.worst_tier(); worst && !has_work) record(planned_).planned_tier = uint32_t(worst);
+        if (const int64_t worst = scheduler_.worst_tier(); worst && !has_work)
+            record(planned_).planned_tier = uint32_t(worst);
         announce(planned_, has_work, ready_ns, timing(pace, pace.slot_ns));
     }
 }

@@ -25,7 +25,8 @@ static Sizer& select(Sizer& sizer, const Counts& counts) {
 
 static std::pair<int64_t, bool> as_pair(Choice choice) { return {choice.tier, choice.hold}; }
 
-static void make_rings(Rings* self, uintptr_t records, Ring<uint32_t> counts, Ring<uint32_t> words, Ring<uint8_t> results) {
+static void make_rings(Rings* self, uintptr_t records, Ring<uint32_t> counts, Ring<uint32_t> words,
+                       Ring<uint8_t> results) {
     new (self) Rings{reinterpret_cast<Record*>(records), counts.data(), words.data(), results.data(),
                      counts.shape(0), counts.shape(1), words.shape(1), results.shape(1)};
 }
@@ -66,16 +67,14 @@ NB_MODULE(_native, module) {
         .def_rw("contention_discount", &Sizer::contention_discount)
         .def("worst_tier", &Sizer::worst_tier)
         .def("choose", [](Sizer& sizer, const Counts& counts) { return as_pair(select(sizer, counts).choose()); })
-        .def("gpu_us", [](Sizer& sizer, const Counts& counts, int64_t tier, bool hold) {
-            return select(sizer, counts).gpu_us({tier, hold});
-        })
-        .def("tail_us", [](Sizer& sizer, const Counts& counts, int64_t tier, bool hold) {
-            return select(sizer, counts).tail_us({tier, hold});
-        })
-        .def("hold_us", [](Sizer& sizer, const Counts& counts, int64_t tier) { return select(sizer, counts).hold_us(tier); })
-        .def("loss_us", [](Sizer& sizer, const Counts& counts, int64_t tier, bool hold) {
-            return select(sizer, counts).loss_us({tier, hold});
-        })
+        .def("gpu_us", [](Sizer& sizer, const Counts& counts, int64_t tier,
+                          bool hold) { return select(sizer, counts).gpu_us({tier, hold}); })
+        .def("tail_us", [](Sizer& sizer, const Counts& counts, int64_t tier,
+                           bool hold) { return select(sizer, counts).tail_us({tier, hold}); })
+        .def("hold_us",
+             [](Sizer& sizer, const Counts& counts, int64_t tier) { return select(sizer, counts).hold_us(tier); })
+        .def("loss_us", [](Sizer& sizer, const Counts& counts, int64_t tier,
+                           bool hold) { return select(sizer, counts).loss_us({tier, hold}); })
         .def("choose_each", [](Sizer& sizer, const Counts& counts) {
             if (counts.size() % sizer.num_kinds()) throw nb::value_error("expected one count for each kind");
             std::vector<std::pair<int64_t, bool>> choices(counts.size() / sizer.num_kinds());
@@ -103,21 +102,26 @@ NB_MODULE(_native, module) {
 
     const auto without_gil = nb::call_guard<nb::gil_scoped_release>();
     nb::class_<SlotLoop>(module, "SlotLoop")
-        .def(nb::init<uintptr_t, uintptr_t, uintptr_t, HoldTable, std::vector<Tier>, std::vector<InFlightSlot>, Rings>())
+        .def(
+            nb::init<uintptr_t, uintptr_t, uintptr_t, HoldTable, std::vector<Tier>, std::vector<InFlightSlot>, Rings>())
         .def("measure_us", &SlotLoop::measure_us, without_gil)
         .def("reset", &SlotLoop::reset, "sizer"_a.none())
         .def("run", &SlotLoop::run, without_gil)
         .def("begin", &SlotLoop::begin)
-        .def("follow", [](SlotLoop& loop, const Pace& pace, uintptr_t source) {
-            loop.follow(pace, *reinterpret_cast<Source*>(source));
-        }, without_gil)
+        .def(
+            "follow",
+            [](SlotLoop& loop, const Pace& pace, uintptr_t source) {
+                loop.follow(pace, *reinterpret_cast<Source*>(source));
+            },
+            without_gil)
         .def("feed", &SlotLoop::feed)
         .def("stop_at", &SlotLoop::stop_at)
         .def("set_forced_idle", &SlotLoop::set_forced_idle)
-        .def("response", [](const SlotLoop& loop) {
-            const Response response = loop.scheduler().response();
-            return std::tuple(response.elasticity, response.hold_cost, loop.scheduler().comparisons());
-        })
+        .def("response",
+             [](const SlotLoop& loop) {
+                 const Response response = loop.scheduler().response();
+                 return std::tuple(response.elasticity, response.hold_cost, loop.scheduler().comparisons());
+             })
         .def("done", &SlotLoop::done);
 
     const auto make_repeater = [](Repeater* self, uintptr_t table, uintptr_t claims, uintptr_t holds, nb::bytes marker,
@@ -127,14 +131,17 @@ NB_MODULE(_native, module) {
     };
     nb::class_<Repeater>(module, "Repeater")
         .def("__init__", make_repeater, nb::keep_alive<1, 5>())
-        .def("add", [](Repeater& repeater, uintptr_t kernel, uintptr_t ranged, unsigned blocks, unsigned threads,
-                       unsigned shared_bytes, unsigned resident, const std::vector<nb::bytes>& arguments) {
-            std::vector<std::string> values;
-            for (const nb::bytes& each : arguments) values.emplace_back(each.c_str(), each.size());
-            repeater.add(kernel, ranged, blocks, threads, shared_bytes, resident, std::move(values));
-        })
+        .def("add",
+             [](Repeater& repeater, uintptr_t kernel, uintptr_t ranged, unsigned blocks, unsigned threads,
+                unsigned shared_bytes, unsigned resident, const std::vector<nb::bytes>& arguments) {
+                 std::vector<std::string> values;
+                 for (const nb::bytes& each : arguments) values.emplace_back(each.c_str(), each.size());
+                 repeater.add(kernel, ranged, blocks, threads, shared_bytes, resident, std::move(values));
+             })
         .def("run", &Repeater::run, without_gil)
-        .def("drain", [](Repeater& repeater, int64_t timeout_ns) { return repeater.timeline.drain(timeout_ns); }, without_gil)
+        .def(
+            "drain", [](Repeater& repeater, int64_t timeout_ns) { return repeater.timeline.drain(timeout_ns); },
+            without_gil)
         .def_ro("steps", &Repeater::steps)
         .def_ro("last_step_ns", &Repeater::last_step_ns)
         .def_prop_ro("tier_word", [](const Repeater& repeater) { return repeater.timeline.tier_word(); })

@@ -46,7 +46,9 @@ struct Triple {
     Triple operator+(const Triple& other) const { return {slot + other.slot, hold + other.hold}; }
     Triple operator-(const Triple& other) const { return {slot - other.slot, hold - other.hold}; }
     Triple operator*(double factor) const { return {slot * factor, hold * factor}; }
-    Triple max(const Triple& other) const { return {slot < other.slot ? other.slot : slot, std::max(hold, other.hold)}; }
+    Triple max(const Triple& other) const {
+        return {slot < other.slot ? other.slot : slot, std::max(hold, other.hold)};
+    }
 };
 
 struct Choice {
@@ -59,7 +61,8 @@ public:
     explicit Sizer(std::string_view bytes) {
         ListReader lists(bytes);
         const std::vector<double> limits = lists.next();
-        deadline_us_ = limits.at(0), discount_margin = limits.at(1), usual_share_ = limits.at(2), edge_us_ = limits.at(3);
+        deadline_us_ = limits.at(0), discount_margin = limits.at(1), usual_share_ = limits.at(2),
+        edge_us_ = limits.at(3);
         takes_fewest_ = limits.at(4), follows_drift = limits.at(5);
         const Table no_hold = read_table(lists), held = read_table(lists), critical = read_table(lists);
         const auto joined = [&](std::vector<double> Table::*times) {
@@ -100,7 +103,8 @@ public:
     void set_response(Response response) {
         hold_cost_ = response.hold_cost;
         for (Option& each : options_)
-            each.speed = each.tier == whole() ? 0 : std::pow(1 - double(each.tier) / double(whole()), response.elasticity);
+            each.speed =
+                each.tier == whole() ? 0 : std::pow(1 - double(each.tier) / double(whole()), response.elasticity);
     }
 
     // Returns Timetable::worst, which always leaves the co-tenant a partition. It selects the worst slot.
@@ -179,10 +183,13 @@ public:
 
     // Returns how long the slot should really take. A choice that has not run for a while is hoped to meet little
     // contention, so that it is tried.
-    double usual_us(Choice choice) const { return options_[index(choice.tier)].lengths[choice.hold] * hoped_us(choice); }
+    double usual_us(Choice choice) const {
+        return options_[index(choice.tier)].lengths[choice.hold] * hoped_us(choice);
+    }
     double hoped_us(Choice choice) const {
         const Triple times = flooded_us(column(choice.tier));
-        const double contention_us = is_quiet(choice) ? 0 : (1 - ContentionDiscount::kMost) * (times.slot[0] - times.slot[1]);
+        const double contention_us =
+            is_quiet(choice) ? 0 : (1 - ContentionDiscount::kMost) * (times.slot[0] - times.slot[1]);
         return usual_share_ * (times.slot[1] + contention_us);
     }
 
@@ -261,7 +268,8 @@ private:
             const auto& [kind, dealt, count, is_first] = units_[index];
             if (is_first) before = 0, setup = Triple{};
             const uint32_t after = (dealt + sms - 1) / sms;
-            const Triple longest = setup.max(setups[kind]), turns = after_turns(kind, after) - after_turns(kind, before);
+            const Triple longest = setup.max(setups[kind]),
+                         turns = after_turns(kind, after) - after_turns(kind, before);
             total = total + ((longest - setup) + each[kind] * count + turns) + allowance_us_[kind];
             before = after, setup = longest;
         }

@@ -62,7 +62,9 @@ private:
     Record& record(int64_t slot) const { return rings_.records[slot % rings_.depth]; }
     uint32_t* counts(int64_t slot) const { return rings_.counts + slot % rings_.depth * rings_.num_kinds; }
     bool is_busy(int index) const { return scheduler_.in_flight(index).is_busy; }
-    uint32_t* descriptor(int index) const { return reinterpret_cast<uint32_t*>(scheduler_.in_flight(index).mailbox + 1); }
+    uint32_t* descriptor(int index) const {
+        return reinterpret_cast<uint32_t*>(scheduler_.in_flight(index).mailbox + 1);
+    }
     int64_t& span(int64_t slot) { return spans_[slot % rings_.depth]; }
 
     SlotTiming timing(const Pace& pace, int64_t arrival_ns) const;

@@ -103,7 +103,8 @@ public:
     void size(Record& record, const uint32_t* counts) {
         if (num_sized_++ % kReviewEvery == 0) follow_response(), publish_limits();
         const int64_t claimed = sizer->is_adaptive() ? claimed_tier() : 0;
-        const Choice best = sizer->of(counts).choose(), choice = claimed && sizer->has_work() ? sizer->on(claimed) : best;
+        const Choice best = sizer->of(counts).choose(),
+                     choice = claimed && sizer->has_work() ? sizer->on(claimed) : best;
         record.planned_tier = uint32_t(choice.tier), record.hold = choice.hold;
         const bool is_overload = sizer->has_work() && sizer->is_overload(best, sizer->drift);
         record.overload = !is_overload ? kNone : sizer->is_overload(sizer->choose(0), 0) ? kLoad : kDrift;
@@ -113,7 +114,8 @@ public:
     // number then replaces Record::hold. Forced idle time makes the hold start earlier, or is a hold of its own.
     // `before_write` precedes any driver call.
     template <class Callback>
-    int64_t announce(Record& record, const uint32_t* counts, int64_t release_ns, SlotTiming timing, Callback before_write) {
+    int64_t announce(Record& record, const uint32_t* counts, int64_t release_ns, SlotTiming timing,
+                     Callback before_write) {
         Span span = counts ? span_of(record, counts, release_ns, timing) : Span{0, release_ns, 0, 0, 0, 0, 0, 0, 0};
         const bool is_held = counts && record.hold;
         if (is_held || timing.forced_idle_ns) {
@@ -145,13 +147,15 @@ public:
     // Begins a span, and returns the index of the tier to launch on.
     size_t take_tier(const Record& record, int64_t number) {
         int64_t sms = record.planned_tier;
-        if (Span* span = find(number); span && sizer && sizer->is_adaptive()) sms = take(*span, claims_, sms, now_ns(), range_);
+        if (Span* span = find(number); span && sizer && sizer->is_adaptive())
+            sms = take(*span, claims_, sms, now_ns(), range_);
         return index_of(sms);
     }
 
     // Lets co-tenants' work on the GPU see when the work on `stream`, which is the last of a slot, has ended.
     void signal_end(int64_t number, CUstream stream) const {
-        if (const Span* span = find(number); span && span->signal) holds.signal_end(number, uint32_t(span->signal), stream);
+        if (const Span* span = find(number); span && span->signal)
+            holds.signal_end(number, uint32_t(span->signal), stream);
     }
 
     // Ends the span of a slot whose last launch will not come.
@@ -173,8 +177,8 @@ public:
         if (sizer && launch.counts) slot.predicted = predict(record, launch.counts);
     }
 
-    // Returns whether a busy in-flight slot has finished, and then frees and records it. A slot's latency is that of its
-    // slowest launch, and its GPU time their sum. Otherwise `on_waiting` gets the nanoseconds since the launch.
+    // Returns whether a busy in-flight slot has finished, and then frees and records it. A slot's latency is that of
+    // its slowest launch, and its GPU time their sum. Otherwise `on_waiting` gets the nanoseconds since the launch.
     template <class Callback>
     bool poll(size_t index, Callback on_waiting) {
         InFlightSlot& slot = in_flight_[index];
@@ -201,7 +205,8 @@ public:
 
     // Withdraws all that the timetable asks of the co-tenants.
     void end_run() {
-        for (int64_t* word : {&table_.reserved, &table_.worst, &table_.announced_until_ns}) SharedMemory::store(*word, 0);
+        for (int64_t* word : {&table_.reserved, &table_.worst, &table_.announced_until_ns})
+            SharedMemory::store(*word, 0);
         for (Span& span : table_.spans) SharedMemory::store(span.lapse_ns, std::min(span.lapse_ns, now_ns()));
     }
 
@@ -211,7 +216,8 @@ private:
     static constexpr int64_t kReviewEvery = 32;  // slots
 
     Span* find(int64_t number) const {
-        return number != kNoSpan && uint64_t(table_.num_spans - 1 - number) < kSpans ? &table_.spans[number % kSpans] : nullptr;
+        return number != kNoSpan && uint64_t(table_.num_spans - 1 - number) < kSpans ? &table_.spans[number % kSpans]
+                                                                                     : nullptr;
     }
 
     size_t index_of(int64_t sms) const {
@@ -222,10 +228,19 @@ private:
     Span span_of(const Record& record, const uint32_t* counts, int64_t release_ns, SlotTiming timing) {
         const Choice choice{record.planned_tier, record.hold != 0};
         const bool is_shared = choice.tier == range_.whole && !(sizer && sizer->is_adaptive());
-        Span span{is_shared ? 0 : choice.tier, release_ns, release_ns + timing.slot_ns, release_ns + timing.slot_ns, 0, 0, 0, 0, 0};
+        Span span{is_shared ? 0 : choice.tier,
+                  release_ns,
+                  release_ns + timing.slot_ns,
+                  release_ns + timing.slot_ns,
+                  0,
+                  0,
+                  0,
+                  0,
+                  0};
         if (!sizer) return span;
         // A lease is no longer than a gate may wait, and a slot with a long deadline needs its SMs beyond that.
-        span.lapse_ns = release_ns + timing.arrival_ns + std::max(timing.lease_ns, int64_t(2000 * sizer->deadline_us()));
+        span.lapse_ns =
+            release_ns + timing.arrival_ns + std::max(timing.lease_ns, int64_t(2000 * sizer->deadline_us()));
         span.end_ns = release_ns + timing.arrival_ns + kLaunchNs + int64_t(1000 * sizer->of(counts).usual_us(choice));
         span.end_ns = std::min(span.end_ns, span.lapse_ns);
         span.signal = sizer->is_adaptive() ? uint32_t(release_ns) | 1 : 0;
@@ -233,7 +248,8 @@ private:
     }
 
     void end_span(int64_t number, int64_t time_ns) {
-        if (Span* span = find(number); span && sizer) SharedMemory::store(span->lapse_ns, std::min(span->lapse_ns, time_ns));
+        if (Span* span = find(number); span && sizer)
+            SharedMemory::store(span->lapse_ns, std::min(span->lapse_ns, time_ns));
     }
 
     // Takes the mean response of the co-tenants that have work. One that has stalled has none.
@@ -243,7 +259,9 @@ private:
         const int64_t recent_ns = now_ns() - kSoonNs;
         for (const Claim& claim : claims_) {
             if (SharedMemory::load(claim.busy_until_ns) < recent_ns) continue;
-            const auto share = [](const int64_t& word) { return std::clamp(1e-3 * double(SharedMemory::load(word)), 0.0, 1.5); };
+            const auto share = [](const int64_t& word) {
+                return std::clamp(1e-3 * double(SharedMemory::load(word)), 0.0, 1.5);
+            };
             sum.elasticity += share(claim.elasticity), sum.hold_cost += share(claim.hold_cost), ++count;
             comparisons += std::clamp<int64_t>(SharedMemory::load(claim.comparisons), 0, INT32_MAX);
         }
@@ -261,12 +279,14 @@ private:
         return {sizer->gpu_us(choice), sizer->reserve_us(choice), sizer->hoped_us(choice), contention};
     }
 
-    // Updates the contention discount, the usual length and the drift. A wait for the caller, or for the slot before, is no drift.
+    // Updates the contention discount, the usual length and the drift. A wait for the caller, or for the slot before,
+    // is no drift.
     void correct_sizer(const InFlightSlot& slot, int64_t seen_ns, double took_us) {
         const InFlightSlot::Prediction& predicted = *slot.predicted;
         const Record& record = *slot.launch.record;
         sizer->learn(discount_, predicted.contention, record.gpu_us);
-        if (slot.launch.is_last) sizer->learn_length({record.tier, record.hold != 0}, record.gpu_us / std::max(predicted.hoped_us, 1.0));
+        if (slot.launch.is_last)
+            sizer->learn_length({record.tier, record.hold != 0}, record.gpu_us / std::max(predicted.hoped_us, 1.0));
         if (!sizer->follows_drift) return;
         const double own_us = microseconds(seen_ns - std::max(slot.begin_ns, last_seen_ns_));
         if (polling_ == Polling::kSpins) took_us = std::max(took_us, own_us - predicted.reserve_us);

@@ -93,7 +93,8 @@ int64_t claimed_tier(const Claims& claims, TierRange range = {}) {
 // Returns when a span is expected to end if its slot runs on the `claimed` tier, and not on its own.
 inline int64_t end_on(const Span& span, int64_t claimed) {
     const bool is_slower = claimed && claimed < span.tier;
-    return is_slower ? std::min(span.lapse_ns, span.start_ns + (span.end_ns - span.start_ns) / claimed * span.tier) : span.end_ns;
+    return is_slower ? std::min(span.lapse_ns, span.start_ns + (span.end_ns - span.start_ns) / claimed * span.tier)
+                     : span.end_ns;
 }
 
 // Radio: begins a span, and returns the tier to launch on. That is `planned`, unless a co-tenant has a claim.

@@ -88,18 +88,37 @@ double word(void* value) { return *static_cast<unsigned*>(value); }
 #define BASELINE(name) {#name, kernel(baseline::name)}
 
 const std::map<std::string, Kernel> kernels = {
-    {"mark", kernel(marker::mark)}, {"begin_slot", kernel(begin_slot)}, {"end_slot", kernel(end_slot)}, {"decompress", kernel(decompress)},
-    RADIO("detect_prach_", Prach, 256), RADIO("detect_prach_", Prach, 1024),
-    RADIO("estimate_srs_", Srs, 128), RADIO("estimate_srs_", Srs, 256), RADIO("estimate_srs_", Srs, 512),
-    RADIO("estimate_srs_", Srs, 1024), RADIO("estimate_srs_", Srs, 2048),
-    {"make_input", kernel(synthetic::make_input)}, {"read_input", kernel(synthetic::read_input)},
+    {"mark", kernel(marker::mark)},
+    {"begin_slot", kernel(begin_slot)},
+    {"end_slot", kernel(end_slot)},
+    {"decompress", kernel(decompress)},
+    RADIO("detect_prach_", Prach, 256),
+    RADIO("detect_prach_", Prach, 1024),
+    RADIO("estimate_srs_", Srs, 128),
+    RADIO("estimate_srs_", Srs, 256),
+    RADIO("estimate_srs_", Srs, 512),
+    RADIO("estimate_srs_", Srs, 1024),
+    RADIO("estimate_srs_", Srs, 2048),
+    {"make_input", kernel(synthetic::make_input)},
+    {"read_input", kernel(synthetic::read_input)},
     {"do_arithmetic", kernel(synthetic::do_arithmetic)},
-    BASELINE(extract), BASELINE(combine_symbols), BASELINE(correlate), BASELINE(combine_ports), BASELINE(search_windows),
-    BASELINE(least_squares), BASELINE(fit_peak), BASELINE(compensate), BASELINE(subtract), BASELINE(write_estimate),
+    BASELINE(extract),
+    BASELINE(combine_symbols),
+    BASELINE(correlate),
+    BASELINE(combine_ports),
+    BASELINE(search_windows),
+    BASELINE(least_squares),
+    BASELINE(fit_peak),
+    BASELINE(compensate),
+    BASELINE(subtract),
+    BASELINE(write_estimate),
     {"activate", if_small(kernel(engine::activate), [](unsigned blocks, void**) { return 3e4 * blocks; })},
-    {"randomise", if_small(kernel(engine::randomise), [](unsigned, void** v) { return 30.0 * *static_cast<u64*>(v[1]); })},
-    {"multiply_add", if_small(kernel(stressor::multiply_add), [](unsigned blocks, void** v) { return 256.0 * blocks * word(v[0]); })},
-    {"flood", only_time}, {"scramble", only_time},
+    {"randomise",
+     if_small(kernel(engine::randomise), [](unsigned, void** v) { return 30.0 * *static_cast<u64*>(v[1]); })},
+    {"multiply_add",
+     if_small(kernel(stressor::multiply_add), [](unsigned blocks, void** v) { return 256.0 * blocks * word(v[0]); })},
+    {"flood", only_time},
+    {"scramble", only_time},
 };
 
 struct Stream {
@@ -179,7 +198,8 @@ int token(void** out) { return give(out, new int); }
 extern "C" {
 int cuGetProcAddress_v2(const char* symbol, void** function, int, unsigned long long, void*) {
     const std::string name = symbol, padded = " " + name + " ";
-    const std::string idle = " cuInit cuKernelSetAttribute cuMemFree cuMemFreeHost cuMemRelease cuMemAddressFree cuMemUnmap"
+    const std::string idle =
+        " cuInit cuKernelSetAttribute cuMemFree cuMemFreeHost cuMemRelease cuMemAddressFree cuMemUnmap"
         " cuMemSetAccess cuLibraryUnload cuGraphDestroy cuGraphExecDestroy cuEventDestroy cuStreamDestroy"
         " cuMemPoolDestroy cuMemPoolSetAttribute cuMemFreeAsync cuCtxPushCurrent cuCtxPopCurrent ";
     const std::string tokens = " cuDevicePrimaryCtxRetain cuMemPoolCreate ";
@@ -200,7 +220,9 @@ int cuDeviceGetUuid(char* uuid, int) {
     const char* own = getenv("FAKE_CUDA_UUID");
     return memset(uuid, 7, 16), memcpy(uuid + 1, own ? own : "", own ? strnlen(own, 15) : 0), 0;
 }
-int cuDeviceGetAttribute(int* value, int key, int) { return give(value, key == 16 ? kSms : key == 38 ? 1 << 16 : key == 75 ? 9 : 0); }
+int cuDeviceGetAttribute(int* value, int key, int) {
+    return give(value, key == 16 ? kSms : key == 38 ? 1 << 16 : key == 75 ? 9 : 0);
+}
 int cuDeviceGetCount(int* count) { return give(count, 1); }
 int cuCtxSetCurrent(void*) { return 0; }
 int cuCtxGetCurrent(const void** context) { return give(context, &in_flight); }
@@ -216,11 +238,14 @@ int cuDevicePrimaryCtxRelease(int) {
 }
 
 int cuDeviceGetDevResource(int, Resource* resource, int) { return give(resource, Resource{1, {}, kSms, {}}); }
-int cuDevSmResourceSplitByCount(Resource* group, unsigned*, const Resource* whole, Resource* rest, unsigned, unsigned count) {
+int cuDevSmResourceSplitByCount(Resource* group, unsigned*, const Resource* whole, Resource* rest, unsigned,
+                                unsigned count) {
     return *group = {1, {}, count, {}}, give(rest, Resource{1, {}, whole->sms - count, {}});
 }
 
-int cuMemAlloc(void** address, size_t size) { return size_of("FAKE_CUDA_FULL") >= 0 ? refuse() : give(address, reserve(size)); }
+int cuMemAlloc(void** address, size_t size) {
+    return size_of("FAKE_CUDA_FULL") >= 0 ? refuse() : give(address, reserve(size));
+}
 int cuMemAllocFromPoolAsync(void** address, size_t size) { return cuMemAlloc(address, size); }
 int cuMemHostAlloc(void** address, size_t size) { return give(address, reserve(size)); }
 int cuMemAddressReserve(void** address, size_t size) { return give(address, reserve(size)); }
@@ -253,11 +278,10 @@ int cuLibraryGetGlobal(void** address, size_t* size, void*, const char* name) {
     return *size = 8, strcmp(name, "cotenant_flags") ? give(address, new u64) : give(address, &cotenant_flags);
 }
 int cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks) { return give(blocks, 1); }
-int cuLaunchKernel(const Kernel* function, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned, unsigned, unsigned,
-                   Stream* stream, void** arguments) {
+int cuLaunchKernel(const Kernel* function, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned, unsigned,
+                   unsigned, Stream* stream, void** arguments) {
     return submit(stream, (*function)(blocks, threads, arguments));
 }
-
 
 // What a built-in co-tenant's timeline calls. All streams share one queue, so none need wait for another.
 struct LaunchConfig {
@@ -271,21 +295,28 @@ int cuKernelGetFunction(const Kernel** function, const Kernel* kernel) { return 
 int cuMemAlloc_v2(void** address, size_t size) { return cuMemAlloc(address, size); }
 #define SUCCEEDS(name) int name() { return 0; }
 #define GIVES_TOKEN(name) int name(void** out) { return token(out); }
-SUCCEEDS(cuStreamWaitEvent) SUCCEEDS(cuCtxPushCurrent_v2) SUCCEEDS(cuCtxPopCurrent_v2) SUCCEEDS(cuStreamDestroy_v2)
-SUCCEEDS(cuThreadExchangeStreamCaptureMode) SUCCEEDS(cuGreenCtxDestroy)
-GIVES_TOKEN(cuLibraryLoadData) GIVES_TOKEN(cuDevResourceGenerateDesc) GIVES_TOKEN(cuGreenCtxCreate) GIVES_TOKEN(cuCtxFromGreenCtx)
+SUCCEEDS(cuStreamWaitEvent)
+SUCCEEDS(cuCtxPushCurrent_v2) SUCCEEDS(cuCtxPopCurrent_v2) SUCCEEDS(cuStreamDestroy_v2)
+    SUCCEEDS(cuThreadExchangeStreamCaptureMode) SUCCEEDS(cuGreenCtxDestroy) GIVES_TOKEN(cuLibraryLoadData)
+        GIVES_TOKEN(cuDevResourceGenerateDesc) GIVES_TOKEN(cuGreenCtxCreate) GIVES_TOKEN(cuCtxFromGreenCtx)
 
-// NVML, when the library is opened as libnvidia-ml.so.1. The card draws FAKE_CUDA_WATTS of 700, if that is set.
-int nvmlInitWithFlags() { return getenv("FAKE_CUDA_WATTS") ? 0 : 9; }
+    // NVML, when the library is opened as libnvidia-ml.so.1. The card draws FAKE_CUDA_WATTS of 700, if that is set.
+    int nvmlInitWithFlags() {
+    return getenv("FAKE_CUDA_WATTS") ? 0 : 9;
+}
 int nvmlShutdown() { return 0; }
 int nvmlDeviceGetHandleByUUID(const char*, void** handle) { return token(handle); }
 int nvmlDeviceGetEnforcedPowerLimit(void*, unsigned* limit) { return give(limit, 700'000); }
 int nvmlDeviceGetClockInfo(void*, int, unsigned* clock) { return give(clock, 1980); }
-int nvmlDeviceGetFieldValues(void*, int, unsigned* field) { return give(field + 8, 1000 * atoi(getenv("FAKE_CUDA_WATTS"))); }
+int nvmlDeviceGetFieldValues(void*, int, unsigned* field) {
+    return give(field + 8, 1000 * atoi(getenv("FAKE_CUDA_WATTS")));
+}
 
 // cuFFT, when the library is opened as libcufft.so.12: batches of inverse transforms.
 static std::vector<std::tuple<int, int, Stream*>> plans;
-int cufftPlan1d(int* plan, int size, int, int batch) { return plans.emplace_back(size, batch, nullptr), give(plan, plans.size() - 1); }
+int cufftPlan1d(int* plan, int size, int, int batch) {
+    return plans.emplace_back(size, batch, nullptr), give(plan, plans.size() - 1);
+}
 int cufftDestroy(int) { return 0; }
 int cufftSetStream(int plan, Stream* stream) { return give(&std::get<2>(plans[plan]), stream); }
 int cufftExecC2C(int plan, const std::complex<float>* in, std::complex<float>* out) {
@@ -306,7 +337,9 @@ int cuEventElapsedTime(float* ms, Stream* start, Stream* end) {
 int cuEventQuery(Stream* event) { return cuStreamQuery(event); }
 
 int cuStreamBeginCapture(Stream* stream) { return give(&stream->capture, new std::vector<Work>); }
-int cuStreamEndCapture(Stream* stream, void** graph) { return *graph = stream->capture, give(&stream->capture, nullptr); }
+int cuStreamEndCapture(Stream* stream, void** graph) {
+    return *graph = stream->capture, give(&stream->capture, nullptr);
+}
 int cuGraphInstantiateWithFlags(void** executable, void* graph) { return give(executable, graph); }
 int cuGraphLaunch(std::vector<Work>* graph, Stream* stream) {
     if (is_lost()) return 0;  // as on a card, the launch itself need not fail

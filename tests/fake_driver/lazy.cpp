@@ -4,7 +4,8 @@
 //
 //   FAKE_CUDA_DELAY_US  the longest delay; 20 by default. With 0, work that is ready runs within its call
 //   FAKE_CUDA_IGNORES   an ordering to break: "events", "legacy" or "graphs"
-//   FAKE_CUDA_LAUNCHES  a file that gets a line for each kernel run: name, SMs, blocks, start and end (CLOCK_MONOTONIC),
+//   FAKE_CUDA_LAUNCHES  a file that gets a line for each kernel run: name, SMs, blocks, start and end
+//   (CLOCK_MONOTONIC),
 //                       and whether it was in a graph
 //   FAKE_CUDA_LOG       a file that is told whether work is in flight
 //   FAKE_CUDA_STUCK     while it is set, no kernel starts but the shim's marker, nor does anything behind one

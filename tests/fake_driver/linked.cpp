@@ -42,14 +42,16 @@ void compute(unsigned blocks, unsigned rounds, unsigned, unsigned* total, unsign
     *result = std::exchange(*total, 0);
 }
 
-void add_cells(unsigned, const unsigned* input, unsigned vectors, const unsigned* cells, const unsigned* number, unsigned* total) {
+void add_cells(unsigned, const unsigned* input, unsigned vectors, const unsigned* cells, const unsigned* number,
+               unsigned* total) {
     for (unsigned i = 0; i < 4 * *cells * vectors; ++i) *total += input[*number % 2 * 64 * vectors + i] & 1;
 }
 
 void hand_over(unsigned, unsigned* total, unsigned** results) { **results = std::exchange(*total, 0); }
 
 #define KERNEL(name) {#name, kernel(name)}
-const std::map<std::string, Kernel> kernels = {KERNEL(add_samples), KERNEL(compute), KERNEL(add_cells), KERNEL(hand_over)};
+const std::map<std::string, Kernel> kernels = {KERNEL(add_samples), KERNEL(compute), KERNEL(add_cells),
+                                               KERNEL(hand_over)};
 
 bool is_initialised, is_client;
 
@@ -71,7 +73,8 @@ FORWARD(cuLibraryUnload, )
 // Like the driver, it looks for MPS once.
 int cuInit() {
     const char* pipes = getenv("CUDA_MPS_PIPE_DIRECTORY");
-    if (!std::exchange(is_initialised, true)) is_client = pipes && !access((pipes + std::string("/control")).c_str(), F_OK);
+    if (!std::exchange(is_initialised, true))
+        is_client = pipes && !access((pipes + std::string("/control")).c_str(), F_OK);
     return 0;
 }
 int cuGetExportTable() { return 801; }  // NVRTC asks any driver that has cuInit
@@ -84,8 +87,12 @@ int cuLibraryGetKernel(const Kernel** found, void* library, const char* name) {
     return kernels.count(name) ? *found = &kernels.at(name), 0 : behind("cuLibraryGetKernel", found, library, name);
 }
 
-int cuStreamWriteValue32(void* stream, void* word, unsigned value) { return behind("cuStreamWriteValue32_v2", stream, word, value); }
-int cuStreamWriteValue64(void* stream, void* word, Word value) { return behind("cuStreamWriteValue64_v2", stream, word, value); }
+int cuStreamWriteValue32(void* stream, void* word, unsigned value) {
+    return behind("cuStreamWriteValue32_v2", stream, word, value);
+}
+int cuStreamWriteValue64(void* stream, void* word, Word value) {
+    return behind("cuStreamWriteValue64_v2", stream, word, value);
+}
 int cuStreamCreateWithPriority(void** stream) { return behind("cuStreamCreate", stream); }
 int cuCtxGetStreamPriorityRange(int* least, int* greatest) { return *least = *greatest = 0; }
 int cuMemsetD32Async(unsigned* words, unsigned value, size_t count) { return std::fill_n(words, count, value), 0; }

@@ -22,7 +22,8 @@ public:
             else attributes_.push_back(attribute);
             is_cooperative |= attribute.id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE && is_set;
         }
-        if (!function.parameters.empty()) bytes_.resize(function.parameters.back().offset + function.parameters.back().size);
+        if (!function.parameters.empty())
+            bytes_.resize(function.parameters.back().offset + function.parameters.back().size);
         for (const auto& [offset, size] : function.parameters) std::memcpy(&bytes_[offset], *values++, size);
     }
 
@@ -50,7 +51,8 @@ public:
         thread_local std::vector<void*> values;
         thread_local std::vector<CUlaunchAttribute> attributes;
         values.clear(), attributes = attributes_;
-        for (const Function::Parameter& parameter : function_->parameters) values.push_back(const_cast<char*>(&bytes_[parameter.offset]));
+        for (const Function::Parameter& parameter : function_->parameters)
+            values.push_back(const_cast<char*>(&bytes_[parameter.offset]));
         if (target.is_early) {
             attributes.push_back({CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {}, {}});
             attributes.back().value.programmaticStreamSerializationAllowed = 1;
@@ -71,7 +73,8 @@ public:
                 function_->ranged_shared_bytes = bytes;
             }
         } else if (size_t size = packed_.size()) {
-            void* extra[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, const_cast<char*>(packed_.data()), CU_LAUNCH_PARAM_BUFFER_SIZE, &size, CU_LAUNCH_PARAM_END};
+            void* extra[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, const_cast<char*>(packed_.data()),
+                             CU_LAUNCH_PARAM_BUFFER_SIZE, &size, CU_LAUNCH_PARAM_END};
             return REAL(cuLaunchKernelEx)(&config, handle, nullptr, extra);
         }
         return REAL(cuLaunchKernelEx)(&config, handle, values.data(), nullptr);
@@ -96,12 +99,16 @@ private:
 
 }  // namespace
 
-Launch kernel_launch(Function& function, const CUlaunchConfig& config, void* const* values, unsigned resident, int64_t guess_ns,
-                     std::string_view packed) {
+Launch kernel_launch(Function& function, const CUlaunchConfig& config, void* const* values, unsigned resident,
+                     int64_t guess_ns, std::string_view packed) {
     Kernel kernel(function, config, values, packed);
-    Launch launch{&function, kernel.shape(std::max(resident, 1u)), 0, {}, function.is(kElastic) ? kernel.units().guess_ns : guess_ns};
-    for (const uint64_t part : {uint64_t(&function), coarse(launch.shape.units * launch.shape.blocks_per_unit), coarse(launch.guess_ns),
-                                uint64_t(launch.shape.is_cuttable), kernel.magnitudes()})
+    Launch launch{&function,
+                  kernel.shape(std::max(resident, 1u)),
+                  0,
+                  {},
+                  function.is(kElastic) ? kernel.units().guess_ns : guess_ns};
+    for (const uint64_t part : {uint64_t(&function), coarse(launch.shape.units * launch.shape.blocks_per_unit),
+                                coarse(launch.guess_ns), uint64_t(launch.shape.is_cuttable), kernel.magnitudes()})
         launch.key = mixed(launch.key, part);
     launch.may_chain = function.is(kChained) && !kernel.is_cooperative, launch.is_programmatic = kernel.is_programmatic;
     launch.issue = std::move(kernel);

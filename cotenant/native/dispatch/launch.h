@@ -73,7 +73,7 @@ inline uint64_t coarse(uint64_t value) {
 
 // Describes a kernel's launch. `values` point to its arguments, and `resident` is its occupancy. If the program
 // gave its arguments `packed` in one buffer, the driver gets that buffer too.
-Launch kernel_launch(Function& function, const CUlaunchConfig& config, void* const* values, unsigned resident, int64_t guess_ns,
-                     std::string_view packed = {});
+Launch kernel_launch(Function& function, const CUlaunchConfig& config, void* const* values, unsigned resident,
+                     int64_t guess_ns, std::string_view packed = {});
 
 }  // namespace cotenant

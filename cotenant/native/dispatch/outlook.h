@@ -35,7 +35,8 @@ struct Outlook {
             if (start_ns > now_ns) slot.end_ns = end_on(slot, claimed);
             // A slot that is due may not have begun, and will then take a claimed tier.
             slot.start_ns = start_ns, slot.tier = tier && !slot.is_over ? std::max(tier, claimed) : tier;
-            slot.end_ns = slot.is_over ? lapse_ns : std::clamp(slot.end_ns, std::min(now_ns + kOverdueNs, lapse_ns), lapse_ns);
+            slot.end_ns =
+                slot.is_over ? lapse_ns : std::clamp(slot.end_ns, std::min(now_ns + kOverdueNs, lapse_ns), lapse_ns);
             slot.hold_end_ns = std::min(slot.hold_end_ns, lapse_ns);
         }
         others_ns = 0;
@@ -49,7 +50,8 @@ struct Outlook {
         int64_t total_ns = 0;
         for (const Slot& slot : slots)
             if (slot.stops(tier))
-                total_ns += std::max<int64_t>(0, std::min(until_ns, slot.hold_end_ns) - std::max(from_ns, slot.hold_start_ns));
+                total_ns +=
+                    std::max<int64_t>(0, std::min(until_ns, slot.hold_end_ns) - std::max(from_ns, slot.hold_start_ns));
         return total_ns;
     }
 
@@ -65,8 +67,9 @@ struct Outlook {
     // Returns whether no slot needs SMs or memory between two times.
     bool is_clear(int64_t from_ns, int64_t until_ns) const {
         return until_ns <= horizon_ns && std::none_of(slots.begin(), slots.end(), [&](const Slot& each) {
-            return !each.is_over && (each.tier > reserved || each.is_held()) && each.needed_from_ns() < until_ns && each.end_ns > from_ns;
-        });
+                   return !each.is_over && (each.tier > reserved || each.is_held()) &&
+                          each.needed_from_ns() < until_ns && each.end_ns > from_ns;
+               });
     }
 
     int64_t now_ns = 0, reserved = 0, worst = 0, claimed = 0, num_spans = 0;

@@ -25,11 +25,14 @@ Accounts::Accounts(Claim& claim, int64_t num_sms) : claim_(claim), num_sms_(num_
 void Accounts::add(const Piece& piece, const Outlook& outlook, int64_t before_ns, int64_t end_ns) {
     if (piece.parts.empty()) return;
     const int64_t switched_ns = before_ns + (piece.is_after_switch ? int64_t(costs_.switch_ns) : 0);
-    const int64_t start_ns = std::min(end_ns, std::max(switched_ns, piece.earliest_start_ns)), num_sms = num_sms_ - piece.tier;
+    const int64_t start_ns = std::min(end_ns, std::max(switched_ns, piece.earliest_start_ns)),
+                  num_sms = num_sms_ - piece.tier;
     const double held_ns = piece.has_gates ? double(outlook.held_ns(piece.tier, start_ns, end_ns)) : 0;
-    const int64_t expected_ns = std::max(piece.earliest_end_ns, start_ns + piece.time.expected_ns + int64_t(costs_.hold * held_ns));
+    const int64_t expected_ns =
+        std::max(piece.earliest_end_ns, start_ns + piece.time.expected_ns + int64_t(costs_.hold * held_ns));
     // A marker that came after the work had ended does not show when it did.
-    const bool is_seen = piece.closed_ns + kLaunchLatencyNs <= expected_ns || end_ns > piece.closed_ns + 3 * kLaunchLatencyNs;
+    const bool is_seen =
+        piece.closed_ns + kLaunchLatencyNs <= expected_ns || end_ns > piece.closed_ns + 3 * kLaunchLatencyNs;
     const double error_ns = double(end_ns - expected_ns);
     const double switch_doubt_ns = piece.is_after_switch && switched_ns > piece.earliest_start_ns ? kSwitchDoubtNs : 0;
     double total_ns = switch_doubt_ns + kHoldDoubt * held_ns;
@@ -57,8 +60,11 @@ void Accounts::add(const Piece& piece, const Outlook& outlook, int64_t before_ns
 void Accounts::count(const Piece::Part& part, int64_t num_sms, double took_ns) {
     if (part.function->time_ns == std::array<int64_t, 3>{}) unreported_.push_back(part.function);
     part.function->time_ns[part.cover] += std::max<int64_t>(1, int64_t(took_ns));
-    const auto whole_launch_ns = [&](int64_t on) { return double(part.site->time(part.shape, on, part.shape.units).expected_ns); };
-    const double on_card_ns = std::max(1.0, whole_launch_ns(num_sms_)), work_ns = on_card_ns * part.units / part.shape.units;
+    const auto whole_launch_ns = [&](int64_t on) {
+        return double(part.site->time(part.shape, on, part.shape.units).expected_ns);
+    };
+    const double on_card_ns = std::max(1.0, whole_launch_ns(num_sms_)),
+                 work_ns = on_card_ns * part.units / part.shape.units;
     work_ns_ += int64_t(work_ns);
     if (num_sms == num_sms_ || !part.site->has_run_on(num_sms_) || !part.site->has_run_on(num_sms)) return;
     const double kept = 1 - std::min(1.0, work_ns / kRememberedNs);
@@ -69,7 +75,8 @@ void Accounts::count(const Piece::Part& part, int64_t num_sms, double took_ns) {
 
 void Accounts::note_stay(int64_t tier, int64_t start_ns, int64_t end_ns) {
     Stay& last = claim_.stays[(claim_.num_stays + kStays - 1) % kStays];
-    if (claim_.num_stays && last.tier == tier && start_ns - last.end_ns < kSameStayNs) return SharedMemory::store(last.end_ns, end_ns);
+    if (claim_.num_stays && last.tier == tier && start_ns - last.end_ns < kSameStayNs)
+        return SharedMemory::store(last.end_ns, end_ns);
     claim_.stays[claim_.num_stays % kStays] = {tier, start_ns, end_ns};
     SharedMemory::store(claim_.num_stays, claim_.num_stays + 1);
 }

@@ -21,7 +21,8 @@ struct Piece {
     void add(const Part& part, int64_t issued_ns) {
         if (parts.empty()) earliest_start_ns = earliest_end_ns = issued_ns + kLaunchLatencyNs;
         earliest_end_ns = std::max(earliest_end_ns, issued_ns + kLaunchLatencyNs) + part.time.expected_ns;
-        time.expected_ns += part.time.expected_ns, time.latest_ns = std::min(time.latest_ns + part.time.latest_ns, kForeverNs / 1024);
+        time.expected_ns += part.time.expected_ns,
+            time.latest_ns = std::min(time.latest_ns + part.time.latest_ns, kForeverNs / 1024);
         has_gates |= part.function->is(kGated);
         parts.push_back(part);
     }
@@ -30,7 +31,8 @@ struct Piece {
     Estimate end(const Outlook& outlook, Estimate before, Costs costs) const {
         if (parts.empty()) return before;
         const auto after = [&](int64_t before_ns, int64_t duration_ns, double hold_cost) {
-            const int64_t start_ns = std::max(before_ns + (is_after_switch ? int64_t(costs.switch_ns) : 0), earliest_start_ns);
+            const int64_t start_ns =
+                std::max(before_ns + (is_after_switch ? int64_t(costs.switch_ns) : 0), earliest_start_ns);
             return std::max(earliest_end_ns, outlook.end_ns(tier, start_ns, duration_ns, has_gates ? hold_cost : 0));
         };
         return {after(before.expected_ns, time.expected_ns, costs.hold), after(before.latest_ns, time.latest_ns, 1)};

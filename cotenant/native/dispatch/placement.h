@@ -63,7 +63,8 @@ inline Estimate end_of(const Outlook::Slot& slot, bool is_for_hold) {
 class Placer {
 public:
     // `tiers` rise from 0 to the largest that leaves a partition.
-    Placer(const std::vector<int64_t>& tiers, int64_t num_sms, const Outlook& outlook, const Cursor& cursor, Costs costs, Work work)
+    Placer(const std::vector<int64_t>& tiers, int64_t num_sms, const Outlook& outlook, const Cursor& cursor,
+           Costs costs, Work work)
         : tiers_(tiers), num_sms_(num_sms), outlook_(outlook), cursor_(cursor), costs_(costs), work_(work),
           start_{std::max(cursor.expected_ns, outlook.now_ns + kLaunchLatencyNs), 0} {
         start_.latest_ns = std::max(cursor.latest_ns, start_.expected_ns) + outlook.others_ns;
@@ -73,7 +74,8 @@ public:
         const Option best = best_option(start_);
         if (best.end_ns >= kForeverNs) {
             // It may fit once the work before it has ended, whose length is in doubt.
-            const bool may_fit = best_option({start_.expected_ns, start_.expected_ns + outlook_.others_ns}).end_ns < kForeverNs;
+            const bool may_fit =
+                best_option({start_.expected_ns, start_.expected_ns + outlook_.others_ns}).end_ns < kForeverNs;
             return {may_fit ? Placement::kPostpone : Placement::kClaim};
         }
         if (const Placement wait = wait_before(best); wait.action != Placement::kLaunch) return wait;
@@ -88,9 +90,11 @@ public:
             const bool is_reading = slot.is_held() && outlook_.now_ns < slot.hold_end_ns;
             if (slot.tier > tier || (is_reading && !work_.has_gates)) return {Placement::kPostpone};
         }
-        if (outlook_.horizon_ns == kForeverNs || !work_.shape.is_cuttable) return {Placement::kLaunch, tier, work_.units};
+        if (outlook_.horizon_ns == kForeverNs || !work_.shape.is_cuttable)
+            return {Placement::kLaunch, tier, work_.units};
         // A claim leaves few SMs, so one wave is all that runs there to time a launch.
-        return {Placement::kLaunch, tier, work_.site.is_timed() ? shortest_part(tier) : part(tier, work_.shape.resident)};
+        return {Placement::kLaunch, tier,
+                work_.site.is_timed() ? shortest_part(tier) : part(tier, work_.shape.resident)};
     }
 
 private:
@@ -115,24 +119,31 @@ private:
 
     bool is_ahead(const Outlook::Slot& slot) const { return !slot.is_over && !cursor_.passed_slots.has(slot); }
     bool must_avoid_hold(const Outlook::Slot& slot) const {
-        return !work_.has_gates && slot.hold && is_ahead(slot) && !cursor_.passed_holds.has(slot) && outlook_.now_ns < slot.hold_lapse_ns;
+        return !work_.has_gates && slot.hold && is_ahead(slot) && !cursor_.passed_holds.has(slot) &&
+               outlook_.now_ns < slot.hold_lapse_ns;
     }
 
     int64_t needed(int64_t from_ns, int64_t until_ns) const {
         int64_t tier = outlook_.reserved;
         for (const Outlook::Slot& slot : outlook_.slots)
-            if (is_ahead(slot) && slot.needed_from_ns() + kGraceNs < until_ns && slot.end_ns > from_ns) tier = std::max(tier, slot.tier);
+            if (is_ahead(slot) && slot.needed_from_ns() + kGraceNs < until_ns && slot.end_ns > from_ns)
+                tier = std::max(tier, slot.tier);
         return tier;
     }
 
-    uint32_t part(int64_t tier, int64_t turns) const { return std::min(work_.units, work_.shape.units_in(num_sms_ - tier, turns)); }
+    uint32_t part(int64_t tier, int64_t turns) const {
+        return std::min(work_.units, work_.shape.units_in(num_sms_ - tier, turns));
+    }
     uint32_t shortest_part(int64_t tier) const {
-        return work_.shape.is_cuttable && work_.site.is_timed() ? part(tier, work_.site.step(work_.shape, num_sms_ - tier)) : work_.units;
+        return work_.shape.is_cuttable && work_.site.is_timed()
+                   ? part(tier, work_.site.step(work_.shape, num_sms_ - tier))
+                   : work_.units;
     }
 
     Estimate finish(int64_t tier, Estimate start, int64_t switch_ns, uint32_t units) const {
         const auto [expected_ns, latest_ns] = work_.site.time(work_.shape, num_sms_ - tier, units);
-        if (!work_.has_gates) return {start.expected_ns + switch_ns + expected_ns, start.latest_ns + switch_ns + latest_ns};
+        if (!work_.has_gates)
+            return {start.expected_ns + switch_ns + expected_ns, start.latest_ns + switch_ns + latest_ns};
         return {outlook_.end_ns(tier, start.expected_ns, switch_ns + expected_ns, costs_.hold),
                 outlook_.end_ns(tier, start.latest_ns, switch_ns + latest_ns, 1)};
     }
@@ -173,14 +184,15 @@ private:
                 if (end.expected_ns <= earliest.expected_ns || end.expected_ns >= best.end_ns) continue;
                 // The host itself waits for a slot that has the whole card, and so resumes later.
                 const int64_t delay_ns = slot.tier > tiers_.back() ? kResumeNs : kMarkerNs;
-                const Estimate start{end.expected_ns + delay_ns, std::max(earliest.latest_ns, end.latest_ns + delay_ns)};
+                const Estimate start{end.expected_ns + delay_ns,
+                                     std::max(earliest.latest_ns, end.latest_ns + delay_ns)};
                 const int64_t waits_on = slot.tier > tiers_.back() ? cursor_.tier : std::max(cursor_.tier, slot.tier);
                 if (const Option option = option_at(start, waits_on); option.end_ns < best.end_ns) best = option;
             }
         return best;
     }
 
-    // Work that follows a slot waits on the GPU for that slot, since the work before it may end early, or the slot late.
+    // Work that follows a slot waits for it on the GPU, since the work before may end early, or the slot late.
     Placement wait_before(const Option& option) const {
         for (const Outlook::Slot& slot : outlook_.slots) {
             const int64_t start_ns = option.start.expected_ns;
@@ -197,14 +209,18 @@ private:
     // A launch is cut before a slot that needs more SMs, and where a larger partition becomes free.
     uint32_t longest_part(const Option& option) const {
         uint32_t units = shortest_part(option.tier);
-        const bool never_changes = outlook_.horizon_ns == kForeverNs && needed(option.start.expected_ns, kForeverNs) == outlook_.reserved;
+        const bool never_changes =
+            outlook_.horizon_ns == kForeverNs && needed(option.start.expected_ns, kForeverNs) == outlook_.reserved;
         if (units == work_.units || never_changes) return work_.units;
-        const auto end_of_part = [&](uint32_t count) { return finish(option.tier, option.start, option.switch_ns, count); };
+        const auto end_of_part = [&](uint32_t count) {
+            return finish(option.tier, option.start, option.switch_ns, count);
+        };
         int64_t wanted_ns = option.start.expected_ns + kLongestPartNs;
         if (option.tier > outlook_.reserved) {
             int64_t free_ns = end_of_part(units).latest_ns;
             for (const Outlook::Slot& slot : outlook_.slots)
-                if (is_ahead(slot) && fit(slot.tier) >= option.tier && slot.needed_from_ns() < free_ns + kWorthSwitchingNs)
+                if (is_ahead(slot) && fit(slot.tier) >= option.tier &&
+                    slot.needed_from_ns() < free_ns + kWorthSwitchingNs)
                     free_ns = std::max(free_ns, slot.end_ns);
             wanted_ns = std::min(wanted_ns, free_ns);
         }
@@ -212,7 +228,8 @@ private:
         for (int64_t turns = 2 * step, before_ns = end_of_part(units).expected_ns; units < work_.units; turns += step) {
             const uint32_t more = part(option.tier, turns);
             const Estimate end = end_of_part(more);
-            const bool is_free = end.latest_ns <= outlook_.horizon_ns && needed(option.start.expected_ns, end.latest_ns) <= option.tier;
+            const bool is_free =
+                end.latest_ns <= outlook_.horizon_ns && needed(option.start.expected_ns, end.latest_ns) <= option.tier;
             if (!is_free || (before_ns + end.expected_ns) / 2 > wanted_ns) break;
             units = more, before_ns = end.expected_ns;
         }

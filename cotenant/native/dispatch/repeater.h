@@ -11,8 +11,8 @@ public:
     explicit Repeater(const Timeline::Setup& setup) : timeline(setup, cleanup_), is_gated_(setup.is_gated) {}
 
     // Appends a kernel to the step. `ranged` is its copy for ranges, or 0.
-    void add(uintptr_t kernel, uintptr_t ranged, unsigned blocks, unsigned threads, unsigned shared_bytes, unsigned resident,
-             std::vector<std::string> arguments) {
+    void add(uintptr_t kernel, uintptr_t ranged, unsigned blocks, unsigned threads, unsigned shared_bytes,
+             unsigned resident, std::vector<std::string> arguments) {
         Function& function = functions_[kernel];
         function = {"", is_gated_ ? kGated : 0u, CUfunction(kernel), CUfunction(ranged), {}, nullptr, shared_bytes};
         std::vector<void*> values;
@@ -27,7 +27,8 @@ public:
 
     // Keeps the GPU busy for a while, or with `to_step_end` only until a whole step has been issued.
     void run(int64_t duration_ns, bool to_step_end) {
-        for (const int64_t until_ns = now_ns() + duration_ns; now_ns() < until_ns && !(to_step_end && !next_ && !done_);) {
+        for (const int64_t until_ns = now_ns() + duration_ns;
+             now_ns() < until_ns && !(to_step_end && !next_ && !done_);) {
             const uint32_t before = done_;
             timeline.poll();
             check(timeline.advance(step_.at(next_), done_), "a launch");

@@ -49,7 +49,8 @@ public:
         if (!is_timed()) return {guess_ns_, kForeverNs / 1024};
         const Cell cell = on(shape, num_sms);
         const double expected_ns = cell.turn_ns * double(turns(shape, num_sms, units)) + cut_ns(shape, units);
-        return {int64_t(expected_ns), int64_t(expected_ns * (1 + kLeastSpread + cell.doubt) + spread_ * std::sqrt(expected_ns))};
+        return {int64_t(expected_ns),
+                int64_t(expected_ns * (1 + kLeastSpread + cell.doubt) + spread_ * std::sqrt(expected_ns))};
     }
 
     // Returns the turns of the shortest part that is worth a launch of its own.
@@ -58,17 +59,22 @@ public:
         return least * int64_t(std::ceil(kShortestPartNs / (on(shape, num_sms).turn_ns * double(least))));
     }
 
-    // A part is whole waves of resident blocks, unless one block keeps an SM busy. One turn alone shows whether it does.
+    // A part is whole waves of resident blocks, unless one block keeps an SM busy. One turn alone shows whether it
+    // does.
     bool wants_one_turn(const Shape& shape, int64_t num_sms) const {
         const Cell* cell = find(num_sms);
         return shape.is_cuttable && shape.resident > 1 && is_full_with_one_ < 0 && cell && cell->samples >= kSettled &&
                cell->turn_ns * shape.resident > 2 * kShortestPartNs;
     }
-    void learn_one_turn(int64_t num_sms, double took_ns) { is_full_with_one_ = took_ns < 1.3 * find(num_sms)->turn_ns + 2 * kCutNs; }
+    void learn_one_turn(int64_t num_sms, double took_ns) {
+        is_full_with_one_ = took_ns < 1.3 * find(num_sms)->turn_ns + 2 * kCutNs;
+    }
 
-    // Takes the time of `units`. One that a hold may have lengthened, and so not `is_exact`, adds nothing to the margin.
+    // Takes the time of `units`. One that a hold may have lengthened, and so not `is_exact`, adds nothing to the
+    // margin.
     void learn(const Shape& shape, int64_t num_sms, uint32_t units, double took_ns, bool is_exact) {
-        const double turn_ns = std::max(took_ns - cut_ns(shape, units), kShortestNs) / double(turns(shape, num_sms, units));
+        const double turn_ns =
+            std::max(took_ns - cut_ns(shape, units), kShortestNs) / double(turns(shape, num_sms, units));
         if (cells_.empty()) return cells_.push_back({num_sms, turn_ns, kFirstDoubt, 1});
         if (!find(num_sms)) cells_.push_back(on(shape, num_sms));
         Cell& cell = *const_cast<Cell*>(find(num_sms));
@@ -85,7 +91,8 @@ public:
             // The work itself may have changed. And a time that keeps a launch off a partition must be able to fall.
             if (&other != &cell && is_settled) other.turn_ns *= 1 + change / 2;
             if (other.num_sms > num_sms)
-                other.turn_ns = std::min(other.turn_ns, 1.5 * whole_ns / double(turns(shape, other.num_sms, shape.units)));
+                other.turn_ns =
+                    std::min(other.turn_ns, 1.5 * whole_ns / double(turns(shape, other.num_sms, shape.units)));
         }
     }
 
@@ -111,7 +118,9 @@ private:
     }
 
     static double cut_ns(const Shape& shape, uint32_t units) { return units < shape.units ? kCutNs : 0; }
-    int64_t quantum(const Shape& shape) const { return shape.is_cuttable && is_full_with_one_ < 1 ? shape.resident : 1; }
+    int64_t quantum(const Shape& shape) const {
+        return shape.is_cuttable && is_full_with_one_ < 1 ? shape.resident : 1;
+    }
     int64_t turns(const Shape& shape, int64_t num_sms, uint32_t units) const {
         return (shape.turns(num_sms, units) + quantum(shape) - 1) / quantum(shape) * quantum(shape);
     }
@@ -122,13 +131,18 @@ private:
         const double own_turns = double(turns(shape, num_sms, shape.units));
         if (cells_.empty()) return {num_sms, double(guess_ns_) / own_turns, 1, 0};
         const auto distance = [&](const Cell& each) { return std::abs(each.num_sms - num_sms); };
-        const Cell& near = *std::min_element(cells_.begin(), cells_.end(), [&](auto& a, auto& b) { return distance(a) < distance(b); });
+        const Cell& near = *std::min_element(cells_.begin(), cells_.end(),
+                                             [&](auto& a, auto& b) { return distance(a) < distance(b); });
         if (near.num_sms == num_sms) return near;
         const double near_ns = near.turn_ns * double(turns(shape, near.num_sms, shape.units));
-        const auto waves = [&](int64_t sms) { return std::ceil(double(shape.turns(std::min(sms, saturating_sms_), shape.units)) / shape.resident); };
-        const double by_sms = double(shape.turns(num_sms, shape.units)) / double(shape.turns(near.num_sms, shape.units));
+        const auto waves = [&](int64_t sms) {
+            return std::ceil(double(shape.turns(std::min(sms, saturating_sms_), shape.units)) / shape.resident);
+        };
+        const double by_sms =
+            double(shape.turns(num_sms, shape.units)) / double(shape.turns(near.num_sms, shape.units));
         const double by_memory = waves(num_sms) / waves(near.num_sms), middle = std::sqrt(by_sms * by_memory);
-        return {num_sms, near_ns * middle / own_turns, std::max(by_sms, by_memory) / middle * (1.1 + near.doubt) - 1, 0};
+        return {num_sms, near_ns * middle / own_turns, std::max(by_sms, by_memory) / middle * (1.1 + near.doubt) - 1,
+                0};
     }
 
     std::vector<Cell> cells_;

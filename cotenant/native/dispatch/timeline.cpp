@@ -17,7 +17,7 @@ constexpr Pace kNearSlot{100'000, 100'000}, kClear{300'000, 400'000};
 
 constexpr size_t kMaxPieces = 64, kStamps = 2 * kMaxPieces, kMaxSites = 1 << 18;
 constexpr int64_t kIdleNs = 200'000;          // a piece that gets no launch for so long is closed
-constexpr int64_t kSuspectNs = 2'000'000;     // when a marker is so late, the driver is asked whether the work has failed
+constexpr int64_t kSuspectNs = 2'000'000;  // when a marker is so late, the driver is asked whether the work has failed
 constexpr int64_t kPatienceNs = 10'000'000;   // a launch that has been postponed for so long takes a claim
 constexpr int64_t kFlagGateEveryNs = 12'000;  // of kernels with no gates of their own
 constexpr int64_t kStartTimeoutNs = 30'000'000'000;
@@ -36,8 +36,10 @@ Pace pace_at(const Outlook& outlook, int64_t time_ns) {
 
 Timeline::Timeline(const Setup& setup, Cleanup& cleanup)
     : table_(setup.table), claims_(setup.claims), claim_(setup.claims[setup.claim_index]), holds_(setup.holds),
-      is_gated_(setup.is_gated), has_flags_(setup.has_flags), num_sms_(device_attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)),
-      can_start_early_(device_attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) >= 9), accounts_(claim_, num_sms_) {
+      is_gated_(setup.is_gated), has_flags_(setup.has_flags),
+      num_sms_(device_attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)),
+      can_start_early_(device_attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) >= 9),
+      accounts_(claim_, num_sms_) {
     CUlibrary library;
     CUkernel kernel;
     void* stamps;
@@ -86,16 +88,19 @@ Site& Timeline::site_of(const Launch& launch) {
 void Timeline::poll() {
     const int64_t now = now_ns(), num_spans = outlook_.num_spans;
     outlook_.read(table_, claims_, claim_, now, num_sms_);
-    if (outlook_.num_spans < num_spans) cursor_.passed_slots = cursor_.passed_holds = {};  // a new radio has cleared the timetable
+    if (outlook_.num_spans < num_spans)
+        cursor_.passed_slots = cursor_.passed_holds = {};  // a new radio has cleared the timetable
     collect(now);
     if (!open_.parts.empty() && now - last_issue_ns_ > kIdleNs) close_piece();
     const auto is_claimed = [](const Piece& each) { return each.is_claimed; };
-    if (claim_.tier && !postponed_ns_ && !open_.is_claimed && std::none_of(pieces_.begin(), pieces_.end(), is_claimed)) {
+    if (claim_.tier && !postponed_ns_ && !open_.is_claimed &&
+        std::none_of(pieces_.begin(), pieces_.end(), is_claimed)) {
         set_claim(claim_, 0);
         outlook_.read(table_, claims_, claim_, now_ns(), num_sms_);
     }
     predict();
-    if (overdue_ns_ > kSuspectNs && now - checked_ns_ > kSuspectNs) checked_ns_ = now, is_finished(beside(pieces_.front().tier).stream);
+    if (overdue_ns_ > kSuspectNs && now - checked_ns_ > kSuspectNs)
+        checked_ns_ = now, is_finished(beside(pieces_.front().tier).stream);
 }
 
 void Timeline::collect(int64_t now) {
@@ -105,7 +110,8 @@ void Timeline::collect(int64_t now) {
         if (!arrived_ns || !left_ns) break;
         // The marker ended after the last look, less the time that its stamp takes to arrive, and before now.
         const int64_t least_ns = left_ns - now_ns();
-        gpu_offset_ns_ = std::clamp(gpu_offset_ns_, least_ns, std::max(least_ns, left_ns - last_poll_ns_ + kLaunchLatencyNs));
+        gpu_offset_ns_ =
+            std::clamp(gpu_offset_ns_, least_ns, std::max(least_ns, left_ns - last_poll_ns_ + kLaunchLatencyNs));
         accounts_.add(piece, outlook_, last_end_ns_, arrived_ns - gpu_offset_ns_);
         last_end_ns_ = left_ns - gpu_offset_ns_;
     }
@@ -135,15 +141,18 @@ void Timeline::pause() const {
 }
 
 CUresult Timeline::advance(const Launch& launch, uint32_t& done, const std::shared_ptr<const void>& owner) {
-    if (cursor_.expected_ns - outlook_.now_ns > pace_at(outlook_, cursor_.expected_ns).lead_ns || pieces_.size() >= kMaxPieces)
+    if (cursor_.expected_ns - outlook_.now_ns > pace_at(outlook_, cursor_.expected_ns).lead_ns ||
+        pieces_.size() >= kMaxPieces)
         return CUDA_SUCCESS;
     Site& site = site_of(launch);
     // Its first time is about to be known, and will spare the rest a claim.
     if (site.has_been_issued && !site.is_timed() && outlook_.worst > outlook_.reserved) return CUDA_SUCCESS;
     const Work work{site, launch.shape, launch.shape.units - done, launch.function->is(kGated)};
     Placement placement = Placer(tiers_, num_sms_, outlook_, cursor_, accounts_.costs(), work).place();
-    const bool is_starving = placement.action != Placement::kLaunch && postponed_ns_ && outlook_.now_ns - postponed_ns_ > kPatienceNs;
-    const bool is_claimed = placement.action == Placement::kClaim || (is_starving && tier_to_claim(site) <= site.max_tier);
+    const bool is_starving =
+        placement.action != Placement::kLaunch && postponed_ns_ && outlook_.now_ns - postponed_ns_ > kPatienceNs;
+    const bool is_claimed =
+        placement.action == Placement::kClaim || (is_starving && tier_to_claim(site) <= site.max_tier);
     if (is_claimed) placement = claim_for(work);
     if (placement.action != Placement::kLaunch) {
         if (!postponed_ns_) postponed_ns_ = outlook_.now_ns;
@@ -152,14 +161,16 @@ CUresult Timeline::advance(const Launch& launch, uint32_t& done, const std::shar
     }
     postponed_ns_ = 0;
     const int64_t num_sms = num_sms_ - placement.tier;
-    const bool is_one_turn = site.wants_one_turn(launch.shape, num_sms) && launch.shape.units_in(num_sms, 2) <= placement.units &&
+    const bool is_one_turn = site.wants_one_turn(launch.shape, num_sms) &&
+                             launch.shape.units_in(num_sms, 2) <= placement.units &&
                              launch.shape.turns(num_sms, 1) == 1;
     if (is_one_turn) placement.units = launch.shape.units_in(num_sms, 1);
     const bool is_alone = is_one_turn || !site.is_timed();
     move_to(placement.tier);
     if (is_alone) close_piece();
     if (const CUresult status = issue(launch, placement, done, is_claimed)) {
-        const bool is_too_large = status == CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE || status == CUDA_ERROR_INVALID_CLUSTER_SIZE;
+        const bool is_too_large =
+            status == CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE || status == CUDA_ERROR_INVALID_CLUSTER_SIZE;
         if (!is_too_large || placement.tier <= outlook_.reserved) return status;
         site.max_tier = placement.tier - 1, site.has_large_clusters = status == CUDA_ERROR_INVALID_CLUSTER_SIZE;
         return is_claimed && tier_to_claim(site) > site.max_tier ? status : CUDA_SUCCESS;
@@ -198,9 +209,10 @@ void Timeline::wait(const Placement& placement) {
     const auto word = [&](uint64_t offset) { return reinterpret_cast<const unsigned*>(holds_ + offset); };
     const auto on_gpu = [&](int64_t time_ns) { return static_cast<unsigned long long>(time_ns + gpu_offset_ns_); };
     move_to(placement.tier);
-    const Condition condition = placement.is_for_hold
-                                    ? Condition{word(kReleased), unsigned(slot.hold), 1u << 31, on_gpu(slot.hold_lapse_ns)}
-                                    : Condition{word(ended_offset(slot.number)), unsigned(slot.signal), slot.signal != 0, on_gpu(slot.lapse_ns)};
+    const Condition condition =
+        placement.is_for_hold ? Condition{word(kReleased), unsigned(slot.hold), 1u << 31, on_gpu(slot.hold_lapse_ns)}
+                              : Condition{word(ended_offset(slot.number)), unsigned(slot.signal), slot.signal != 0,
+                                          on_gpu(slot.lapse_ns)};
     close_piece(placement.next_tier, condition, end_of(slot, placement.is_for_hold));
     (placement.is_for_hold ? cursor_.passed_holds : cursor_.passed_slots).add(slot);
     predict();
@@ -222,11 +234,13 @@ void Timeline::close_piece() {
 
 void Timeline::close_piece(int64_t next_tier, Condition condition, Estimate waits_until) {
     Stamp* stamp = &(stamps_[size_t(num_markers_++) % kStamps] = {});
-    Marker marker{stamp, written_tier_ == next_tier ? nullptr : reinterpret_cast<unsigned*>(tier_word_), unsigned(next_tier), condition};
+    Marker marker{stamp, written_tier_ == next_tier ? nullptr : reinterpret_cast<unsigned*>(tier_word_),
+                  unsigned(next_tier), condition};
     void* values[] = {&marker};
     CUlaunchAttribute early{CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {}, {}};
     early.value.programmaticStreamSerializationAllowed = 1;
-    const CUlaunchConfig config{1, 1, 1, 1, 1, 1, 0, current().stream, &early, can_start_early_ && previous_ && previous_->handle};
+    const CUlaunchConfig config{
+        1, 1, 1, 1, 1, 1, 0, current().stream, &early, can_start_early_ && previous_ && previous_->handle};
     CHECKED(cuLaunchKernelEx, &config, marker_.handle, values, nullptr);
     open_.stamp = stamp, open_.closed_ns = now_ns(), open_.waits_until = waits_until;
     pieces_.push_back(std::exchange(open_, {}));
@@ -243,10 +257,17 @@ CUresult Timeline::issue(const Launch& launch, const Placement& placement, uint3
         ungated_ns_ = 0, close_piece(cursor_.tier, {reinterpret_cast<const unsigned*>(holds_ + kFlags), 0, 1, ~0ull});
     // A chained kernel lets the next start sooner than a program's own early launch counts on.
     const bool is_after_kernel = can_start_early_ && previous_ && previous_->handle;
-    const bool is_early = is_after_kernel && (launch.may_chain || (first ? function.is(kChained) : launch.is_programmatic && !previous_->is(kChained)));
-    if (const CUresult status = launch.issue({current().stream, unsigned(num_sms), first, first + placement.units, is_early})) return status;
+    const bool is_early =
+        is_after_kernel &&
+        (launch.may_chain || (first ? function.is(kChained) : launch.is_programmatic && !previous_->is(kChained)));
+    if (const CUresult status =
+            launch.issue({current().stream, unsigned(num_sms), first, first + placement.units, is_early}))
+        return status;
     const bool ignores_holds = !is_gated_ || (is_claimed && launch.site->is_timed() && !has_flags_);
-    open_.add({launch.site, &function, launch.shape, placement.units, time, function.is(kGated) ? kInKernel : ignores_holds ? kUngated : kAtLaunch},
+    open_.add({launch.site, &function, launch.shape, placement.units, time,
+               function.is(kGated) ? kInKernel
+               : ignores_holds     ? kUngated
+                                   : kAtLaunch},
               last_issue_ns_ = now_ns());
     previous_ = &function;
     return CUDA_SUCCESS;

@@ -38,7 +38,8 @@ public:
     CUcontext context() const { return current().context; }
 
     bool is_idle() const { return pieces_.empty() && open_.parts.empty(); }
-    // Yields the CPU between two polls. It sleeps only if nothing is about to happen, since a sleep may outlast a piece.
+    // Yields the CPU between two polls. It sleeps only if nothing is about to happen, since a sleep may outlast a
+    // piece.
     void pause() const;
     CUdeviceptr tier_word() const { return tier_word_; }
     int64_t num_sms() const { return num_sms_; }
@@ -92,7 +93,8 @@ private:
     const Function* previous_ = nullptr;  // of the last operation on the current stream, if that was a launch
     int64_t written_tier_ = -1, num_markers_ = 0, tier_changes_ = 0, ungated_ns_ = 0;
     int64_t gpu_offset_ns_ = 0;  // from the host's clock to the GPU's
-    int64_t last_end_ns_ = 0, last_poll_ns_ = 0, last_issue_ns_ = 0, checked_ns_ = 0, postponed_ns_ = 0, overdue_ns_ = 0;
+    int64_t last_end_ns_ = 0, last_poll_ns_ = 0, last_issue_ns_ = 0, checked_ns_ = 0, postponed_ns_ = 0,
+            overdue_ns_ = 0;
 };
 
 }  // namespace cotenant

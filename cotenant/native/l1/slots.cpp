@@ -11,13 +11,12 @@ constexpr int kClockSamples = 41;
 }  // namespace
 
 Slots::Slots(const cotenant_config& config, const Link& link, const Card& card)
-    : card_(card),
-      shared_(map_shared<Shared>(link.shared.get(), 0, cleanup_)),
+    : card_(card), shared_(map_shared<Shared>(link.shared.get(), 0, cleanup_)),
       scheduler_(map_shared<Timetable>(link.timetable.get(), 0, cleanup_),
                  map_shared<const Claims>(link.timetable.get(), claims_offset(), cleanup_),
-                 {uintptr_t(card.hold_stream), card.holds}, card.tiers, card.in_flight, SlotScheduler::Polling::kAtWill),
-      slot_ns_(config.slot_ns),
-      notice_ns_(config.lookahead_slots * config.slot_ns) {
+                 {uintptr_t(card.hold_stream), card.holds}, card.tiers, card.in_flight,
+                 SlotScheduler::Polling::kAtWill),
+      slot_ns_(config.slot_ns), notice_ns_(config.lookahead_slots * config.slot_ns) {
     for (uint32_t kind = 0; kind < config.num_kinds; ++kind) max_counts_.push_back(config.kinds[kind].max_count);
     clear_holds();
     scheduler_.holds.set_notice(notice_ns_);
@@ -93,7 +92,8 @@ int64_t Slots::announce(int64_t release_ns, const uint32_t* counts) {
     if (slot.stage == Stage::kAnnounced && slot.release_ns < now) skip(slot);
     collect();
     if (announced_ - written_ == kDepth)
-        throw Error("slot " + to_string(written_) + " has not finished, and " + to_string(kDepth) + " may be open at once");
+        throw Error("slot " + to_string(written_) + " has not finished, and " + to_string(kDepth) +
+                    " may be open at once");
     follow_host();
     slot = {};
     slot.release_ns = last_release_ns_ = release_ns, slot.entry.order = order_;
@@ -122,7 +122,8 @@ Slots::Slot& Slots::at(int64_t number, Stage stage) {
     if (number < 0 || number >= announced_) throw Error("slot " + to_string(number) + " was never announced");
     Slot& slot = slots_[number % kDepth];
     const Stage found = number < written_ ? Stage::kPassed : slot.stage;
-    constexpr const char* kWords[] = {"has no work, was skipped or is over", "has not begun", "has begun, and not ended", "has ended"};
+    constexpr const char* kWords[] = {"has no work, was skipped or is over", "has not begun",
+                                      "has begun, and not ended", "has ended"};
     if (found != stage) throw Error("slot " + to_string(number) + " " + kWords[int(found)]);
     return slot;
 }

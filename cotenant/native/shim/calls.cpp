@@ -60,7 +60,9 @@ int set_node(const Hook& hook, Arguments& arguments) {
     });
 }
 
-int load_own_kernels(const Hook&, Arguments& a) { return load_replacement(as<CUmodule*>(a[0]), as<const char*>(a[1])), 0; }
+int load_own_kernels(const Hook&, Arguments& a) {
+    return load_replacement(as<CUmodule*>(a[0]), as<const char*>(a[1])), 0;
+}
 
 // Green contexts share the primary context's memory and no other's, so a program's own context is that one too.
 int create_context(const Hook&, Arguments& arguments) {

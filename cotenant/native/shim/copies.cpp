@@ -32,7 +32,9 @@ CUresult issue_memset(const CUDA_MEMSET_NODE_PARAMS& set, CUstream stream) {
 Memory memory_at(CUdeviceptr address) {
     unsigned type = 0;
     if (REAL(cuPointerGetAttribute)(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address)) return Memory::kPageable;
-    return type == CU_MEMORYTYPE_DEVICE ? Memory::kDevice : type == CU_MEMORYTYPE_HOST ? Memory::kPinned : Memory::kPageable;
+    return type == CU_MEMORYTYPE_DEVICE ? Memory::kDevice
+           : type == CU_MEMORYTYPE_HOST ? Memory::kPinned
+                                        : Memory::kPageable;
 }
 
 Launch memset_launch(const CUDA_MEMSET_NODE_PARAMS& set) {
@@ -48,15 +50,17 @@ Launch copy_launch(uint64_t size_bytes, bool is_within_gpu, std::function<CUresu
 
 // A node that was captured from a plain copy has no pitch.
 Launch copy_launch(const CUDA_MEMCPY3D& copy) {
-    const bool is_from_host = copy.srcMemoryType == CU_MEMORYTYPE_HOST, is_to_host = copy.dstMemoryType == CU_MEMORYTYPE_HOST;
-    return copy_launch(copy.WidthInBytes * copy.Height * copy.Depth, !is_from_host && !is_to_host, [=](CUstream stream) {
-        if (copy.Height != 1 || copy.Depth != 1 || copy.srcY || copy.srcZ || copy.dstY || copy.dstZ ||
-            copy.srcMemoryType == CU_MEMORYTYPE_ARRAY || copy.dstMemoryType == CU_MEMORYTYPE_ARRAY)
-            return REAL(cuMemcpy3DAsync)(&copy, stream);
-        const CUdeviceptr from = is_from_host ? CUdeviceptr(copy.srcHost) : copy.srcDevice;
-        const CUdeviceptr to = is_to_host ? CUdeviceptr(copy.dstHost) : copy.dstDevice;
-        return REAL(cuMemcpyAsync)(to + copy.dstXInBytes, from + copy.srcXInBytes, copy.WidthInBytes, stream);
-    });
+    const bool is_from_host = copy.srcMemoryType == CU_MEMORYTYPE_HOST,
+               is_to_host = copy.dstMemoryType == CU_MEMORYTYPE_HOST;
+    return copy_launch(
+        copy.WidthInBytes * copy.Height * copy.Depth, !is_from_host && !is_to_host, [=](CUstream stream) {
+            if (copy.Height != 1 || copy.Depth != 1 || copy.srcY || copy.srcZ || copy.dstY || copy.dstZ ||
+                copy.srcMemoryType == CU_MEMORYTYPE_ARRAY || copy.dstMemoryType == CU_MEMORYTYPE_ARRAY)
+                return REAL(cuMemcpy3DAsync)(&copy, stream);
+            const CUdeviceptr from = is_from_host ? CUdeviceptr(copy.srcHost) : copy.srcDevice;
+            const CUdeviceptr to = is_to_host ? CUdeviceptr(copy.dstHost) : copy.dstDevice;
+            return REAL(cuMemcpyAsync)(to + copy.dstXInBytes, from + copy.srcXInBytes, copy.WidthInBytes, stream);
+        });
 }
 
 }  // namespace cotenant

@@ -49,7 +49,9 @@ void Dispatcher::join(Stream& stream) {
 }
 
 bool Dispatcher::take() {
-    active_.erase(std::remove_if(active_.begin(), active_.end(), [](const auto& each) { return each->waiting.empty(); }), active_.end());
+    active_.erase(
+        std::remove_if(active_.begin(), active_.end(), [](const auto& each) { return each->waiting.empty(); }),
+        active_.end());
     const int64_t now = now_ns();
     const bool is_idle = active_.empty() && barriers_.empty() && (failure || timeline_.is_idle());
     if (!is_idle) busy_ns_ = now;
@@ -106,7 +108,8 @@ bool Dispatcher::run_call(Operation& operation) {
 bool Dispatcher::run_launches(Operation& operation) {
     const std::shared_ptr<Stream> stream = operation.stream;
     if (stream != on_timeline_) record_point(), on_timeline_ = stream;
-    if (operation.runs && !std::exchange(operation.has_begun, true)) operation.runs->review(operation.next, operation.end, timeline_, launch_ns_);
+    if (operation.runs && !std::exchange(operation.has_begun, true))
+        operation.runs->review(operation.next, operation.end, timeline_, launch_ns_);
     const Run* run = operation.runs ? operation.runs->at(operation.next) : nullptr;
     const Launch& launch = run ? run->launch : *operation.next;
     const uint32_t before = operation.done;
@@ -139,7 +142,8 @@ void Dispatcher::turn() try {
         for (auto& waiting = stream->waiting; !waiting.empty() && is_ready(*waiting.front()); waiting.pop_front()) {
             Operation& operation = *waiting.front();
             // A small copy joins the timeline only behind its own stream's kernels, so that it waits for no others.
-            if (operation.kind == Operation::kLaunches && operation.call && stream != on_timeline_) operation.kind = Operation::kOpenEnded;
+            if (operation.kind == Operation::kLaunches && operation.call && stream != on_timeline_)
+                operation.kind = Operation::kOpenEnded;
             if (failure) {
                 settle(operation, failure);
             } else if (operation.kind == Operation::kLaunches) {

@@ -1,5 +1,6 @@
-// Issues the queue's operations. Launches go on the timeline, just in time, and other calls on the program's own streams.
-// The timeline never waits on the GPU for work of unknown length: the dispatcher holds back what follows such work.
+// Issues the queue's operations. Launches go on the timeline, just in time, and other calls on the program's own
+// streams. The timeline never waits on the GPU for work of unknown length: the dispatcher holds back what follows such
+// work.
 #pragma once
 #include <map>
 

@@ -77,7 +77,8 @@ CUresult wait_for_event(Session& session, CUstream stream, CUevent handle) {
         };
     }
     if (!operation->after.empty()) return session.submit(stream, operation);
-    return past_the_queue(session, stream, [&] { return REAL(cuStreamWaitEvent)(stream, handle, 0); }, Ending::kMayWaitForHost);
+    return past_the_queue(
+        session, stream, [&] { return REAL(cuStreamWaitEvent)(stream, handle, 0); }, Ending::kMayWaitForHost);
 }
 
 void supersede_records(CUevent handle) {

@@ -23,6 +23,7 @@ std::shared_ptr<Operation> record_of(CUevent event);
 enum class Ending { kByItself, kBeforeReturn, kMayWaitForHost };
 
 // Makes a call that the queue cannot hold, after all that `stream` has been given and before all that it will be.
-CUresult past_the_queue(Session& session, CUstream stream, const std::function<CUresult()>& call, Ending how = Ending::kByItself);
+CUresult past_the_queue(Session& session, CUstream stream, const std::function<CUresult()>& call,
+                        Ending how = Ending::kByItself);
 
 }  // namespace cotenant

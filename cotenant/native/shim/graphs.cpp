@@ -93,21 +93,28 @@ struct Graph::Steps {
         for (const Step& step : all)
             for (const Launch& launch : step.launches) whole = mixed(whole, launch.key);
         for (Step& step : all)
-            for (Launch& launch : step.launches) launch.key = mixed(mixed(launch.key, whole), std::exchange(before, uint64_t(launch.function)));
+            for (Launch& launch : step.launches)
+                launch.key = mixed(mixed(launch.key, whole), std::exchange(before, uint64_t(launch.function)));
     }
 
     void read(CUgraph from) {
         for (const auto& [node, is_programmatic] : in_order(from)) {
             CUgraphNodeType type;
             CHECKED(cuGraphNodeGetType, node, &type);
-            if (CUgraph child; type == CU_GRAPH_NODE_TYPE_GRAPH) CHECKED(cuGraphChildGraphNodeGetGraph, node, &child), read(child);
+            if (CUgraph child; type == CU_GRAPH_NODE_TYPE_GRAPH)
+                CHECKED(cuGraphChildGraphNodeGetGraph, node, &child), read(child);
             else if (type == CU_GRAPH_NODE_TYPE_KERNEL) add(read_kernel_node(node, is_programmatic));
-            else if (CUDA_MEMSET_NODE_PARAMS set{}; type == CU_GRAPH_NODE_TYPE_MEMSET) CHECKED(cuGraphMemsetNodeGetParams, node, &set), add(memset_launch(set));
-            else if (CUDA_MEMCPY3D copy{}; type == CU_GRAPH_NODE_TYPE_MEMCPY) CHECKED(cuGraphMemcpyNodeGetParams, node, &copy), add(copy_launch(copy));
+            else if (CUDA_MEMSET_NODE_PARAMS set{}; type == CU_GRAPH_NODE_TYPE_MEMSET)
+                CHECKED(cuGraphMemsetNodeGetParams, node, &set), add(memset_launch(set));
+            else if (CUDA_MEMCPY3D copy{}; type == CU_GRAPH_NODE_TYPE_MEMCPY)
+                CHECKED(cuGraphMemcpyNodeGetParams, node, &copy), add(copy_launch(copy));
             else if (type == CU_GRAPH_NODE_TYPE_HOST) CHECKED(cuGraphHostNodeGetParams, node, &all.emplace_back().host);
-            else if (type == CU_GRAPH_NODE_TYPE_EVENT_RECORD) CHECKED(cuGraphEventRecordNodeGetEvent, node, &all.emplace_back().recorded);
-            else if (type == CU_GRAPH_NODE_TYPE_WAIT_EVENT) CHECKED(cuGraphEventWaitNodeGetEvent, node, &all.emplace_back().awaited);
-            else if (type != CU_GRAPH_NODE_TYPE_EMPTY) throw Error("a CUDA graph with a node of type " + std::to_string(type) + " cannot be confined");
+            else if (type == CU_GRAPH_NODE_TYPE_EVENT_RECORD)
+                CHECKED(cuGraphEventRecordNodeGetEvent, node, &all.emplace_back().recorded);
+            else if (type == CU_GRAPH_NODE_TYPE_WAIT_EVENT)
+                CHECKED(cuGraphEventWaitNodeGetEvent, node, &all.emplace_back().awaited);
+            else if (type != CU_GRAPH_NODE_TYPE_EMPTY)
+                throw Error("a CUDA graph with a node of type " + std::to_string(type) + " cannot be confined");
         }
     }
 
@@ -116,15 +123,20 @@ struct Graph::Steps {
         CHECKED(cuGraphKernelNodeGetParams, node, &kernel);
         std::vector<CUlaunchAttribute> attributes = attributes_of(node);
         is_cooperative |= !attributes.empty() && attributes[0].id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
-        const CUlaunchConfig config{kernel.gridDimX,  kernel.gridDimY,       kernel.gridDimZ, kernel.blockDimX,  kernel.blockDimY,
-                                    kernel.blockDimZ, kernel.sharedMemBytes, nullptr,         attributes.data(), unsigned(attributes.size())};
-        Launch launch = read_kernel(kernel.func ? kernel.func : CUfunction(kernel.kern), config, kernel.kernelParams, kernel.extra, 0).launch;
+        const CUlaunchConfig config{
+            kernel.gridDimX,  kernel.gridDimY,       kernel.gridDimZ, kernel.blockDimX,  kernel.blockDimY,
+            kernel.blockDimZ, kernel.sharedMemBytes, nullptr,         attributes.data(), unsigned(attributes.size())};
+        Launch launch = read_kernel(kernel.func ? kernel.func : CUfunction(kernel.kern), config, kernel.kernelParams,
+                                    kernel.extra, 0)
+                            .launch;
         return launch.is_programmatic = is_programmatic, launch;
     }
 
-    // A graph's first kernel never starts early, so all that came before the graph has ended when any of its own starts.
+    // A graph's first kernel never starts early, so all that came before the graph has ended when any of its own
+    // starts.
     void add(Launch launch) {
-        if (all.empty() || all.back().launches.empty()) all.emplace_back(), launch.may_chain = launch.is_programmatic = false;
+        if (all.empty() || all.back().launches.empty())
+            all.emplace_back(), launch.may_chain = launch.is_programmatic = false;
         all.back().launches.push_back(std::move(launch));
     }
 
@@ -160,8 +172,11 @@ CUresult Graph::launch(Session& session, CUstream stream) {
     };
     for (const Steps::Step& step : steps_->all) {
         // An event's node needs an operation before and after it, to keep its place among the graph's launches.
-        const auto operation = new_operation(!step.launches.empty() ? Operation::kLaunches : step.host.fn ? Operation::kOpenEnded : Operation::kInstant);
-        operation->owner = steps_, operation->next = step.launches.data(), operation->end = operation->next + step.launches.size();
+        const auto operation = new_operation(!step.launches.empty() ? Operation::kLaunches
+                                             : step.host.fn         ? Operation::kOpenEnded
+                                                                    : Operation::kInstant);
+        operation->owner = steps_, operation->next = step.launches.data(),
+        operation->end = operation->next + step.launches.size();
         if (!steps_->is_cooperative) operation->runs = step.runs.get();
         if (const CUDA_HOST_NODE_PARAMS host = step.host; host.fn) {
             operation->call = [host](CUstream on) { return REAL(cuLaunchHostFunc)(on, host.fn, host.userData); };
@@ -169,7 +184,8 @@ CUresult Graph::launch(Session& session, CUstream stream) {
         }
         if (const CUresult status = submit(operation, steps_->is_cooperative && !steps_->has_run)) return status;
         if (!step.recorded && !step.awaited) continue;
-        const CUresult status = step.recorded ? record_event(session, stream, step.recorded) : wait_for_event(session, stream, step.awaited);
+        const CUresult status = step.recorded ? record_event(session, stream, step.recorded)
+                                              : wait_for_event(session, stream, step.awaited);
         if (status) return status;
         submit(new_operation(Operation::kInstant));
     }

@@ -152,7 +152,8 @@ EXPORT int raise(int number) noexcept {
     return int(syscall(SYS_tgkill, getpid(), syscall(SYS_gettid), number));
 }
 
-// The call must not be a jump. That would write the stack's arguments back, into the frame of a caller that passed fewer.
+// The call must not be a jump. That would write the stack's arguments back, into the frame of a caller that passed
+// fewer.
 #define SYMBOL(symbol)                                                                                   \
     EXPORT int symbol(PARAMETERS) {                                                                      \
         static const auto entry = reinterpret_cast<Entry>(wrap_symbol(#symbol, driver_symbol(#symbol))); \

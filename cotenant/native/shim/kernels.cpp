@@ -51,7 +51,8 @@ SharedLimit& shared_limit(CUfunction function) {
     return limit;
 }
 
-// It needs the lock. A library may have raised the limit in a way that is not hooked, so a refusal asks the driver again.
+// It needs the lock. A library may have raised the limit in a way that is not hooked, so a refusal asks the driver
+// again.
 bool is_over_limit(CUfunction function, unsigned bytes) {
     if (!bytes || bytes <= unsigned(shared_limit(function).program)) return false;
     shared_limit(function).is_checked = false;
@@ -59,7 +60,8 @@ bool is_over_limit(CUfunction function, unsigned bytes) {
 }
 
 std::string readable(const char* name) {
-    const std::unique_ptr<char, void (*)(void*)> demangled(abi::__cxa_demangle(name, nullptr, nullptr, nullptr), std::free);
+    const std::unique_ptr<char, void (*)(void*)> demangled(abi::__cxa_demangle(name, nullptr, nullptr, nullptr),
+                                                           std::free);
     return demangled && name[0] == '_' ? demangled.get() : name;
 }
 
@@ -68,7 +70,8 @@ Function& describe(CUfunction given) {
     const Scope scope(primary_context());
     const char* name = nullptr;
     const CUfunction handle = loaded_function(given);
-    if (!handle || REAL(cuFuncGetName)(&name, handle)) throw Error("a launch names no kernel", CUDA_ERROR_INVALID_HANDLE);
+    if (!handle || REAL(cuFuncGetName)(&name, handle))
+        throw Error("a launch names no kernel", CUDA_ERROR_INVALID_HANDLE);
     REAL(cuFuncLoad)(handle);
     const auto [traits, ranged] = gating_of(given, name);
     Function function{readable(name), traits, given, ranged};
@@ -95,16 +98,20 @@ Function& function_of(CUfunction handle) {
 Config config_of(const Function& function, const CUlaunchConfig& config) {
     const unsigned grid[] = {config.gridDimX, config.gridDimY, config.gridDimZ};
     uint64_t key = uint64_t(&function);
-    for (const unsigned part : {config.blockDimX, config.blockDimY, config.blockDimZ, config.sharedMemBytes}) key = mixed(key, part);
+    for (const unsigned part : {config.blockDimX, config.blockDimY, config.blockDimZ, config.sharedMemBytes})
+        key = mixed(key, part);
     const uint64_t threads = uint64_t(config.blockDimX) * config.blockDimY * config.blockDimZ;
-    if (grid[0] - 1 >= INT32_MAX || grid[1] - 1 >= UINT16_MAX || grid[2] - 1 >= UINT16_MAX || threads - 1 >= kMaxThreads)
+    if (grid[0] - 1 >= INT32_MAX || grid[1] - 1 >= UINT16_MAX || grid[2] - 1 >= UINT16_MAX ||
+        threads - 1 >= kMaxThreads)
         return {1, nullptr, true};
     for (const CUlaunchAttribute* each = config.attrs; each != config.attrs + config.numAttrs; ++each) {
         const auto [x, y, z] = each->value.clusterDim;
         key = mixed(key, each->id);
-        if (each->id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE) key = mixed(key, each->value.cooperative * uint64_t(grid[0]) * grid[1] * grid[2]);
+        if (each->id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE)
+            key = mixed(key, each->value.cooperative * uint64_t(grid[0]) * grid[1] * grid[2]);
         if (each->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
-            for (const unsigned part : {x, y, z, unsigned(x && y && z && (grid[0] % x || grid[1] % y || grid[2] % z))}) key = mixed(key, part);
+            for (const unsigned part : {x, y, z, unsigned(x && y && z && (grid[0] % x || grid[1] % y || grid[2] % z))})
+                key = mixed(key, part);
     }
     bool is_over;
     {
@@ -150,7 +157,8 @@ CUfunction loaded_function(CUfunction handle) {
     CUmodule module;
     int threads;
     const bool is_function = !REAL(cuFuncGetModule)(&module, handle);
-    if (is_function && !REAL(cuFuncGetAttribute)(&threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, handle)) return handle;
+    if (is_function && !REAL(cuFuncGetAttribute)(&threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, handle))
+        return handle;
     CUfunction function;
     return !REAL(cuKernelGetFunction)(&function, CUkernel(handle)) ? function : is_function ? handle : nullptr;
 }
@@ -159,7 +167,8 @@ KernelCall read_kernel(CUfunction handle, const CUlaunchConfig& config, void** v
     Function& function = function_of(handle);
     auto [resident, is_accepted, is_invalid] = config_of(function, config);
     const std::string_view packed = packed_in(values ? nullptr : extra);
-    return {kernel_launch(function, config, values ? values : unpacked(function, packed).data(), resident, guess_ns, packed),
+    return {kernel_launch(function, config, values ? values : unpacked(function, packed).data(), resident, guess_ns,
+                          packed),
             std::move(is_accepted), is_invalid};
 }
 

@@ -20,8 +20,8 @@ CUfunction loaded_function(CUfunction handle);
 // `values` and `extra` are as for cuLaunchKernel. It throws if the kernel or its arguments are invalid.
 KernelCall read_kernel(CUfunction handle, const CUlaunchConfig& config, void** values, void** extra, int64_t guess_ns);
 
-// Sets a function's limit of dynamic shared memory. The driver's own limit is only ever raised, by `raise`, since queued
-// launches and graphs were made under the earlier one.
+// Sets a function's limit of dynamic shared memory. The driver's own limit is only ever raised, by `raise`, since
+// queued launches and graphs were made under the earlier one.
 CUresult set_shared_limit(CUfunction function, int bytes, const std::function<CUresult()>& raise);
 int get_shared_limit(CUfunction function);
 // Notes another attribute, and returns whether it changes a kernel that has been launched.

@@ -22,7 +22,8 @@ std::shared_ptr<Operation> operation_of(Launch launch) {
 int launch(CUstream stream, uintptr_t function, const CUlaunchConfig& config, uintptr_t values, uintptr_t extra) {
     thread_local const Function* previous = nullptr;
     Session& session = Session::get();
-    auto [launch, is_accepted, is_invalid] = read_kernel(as<CUfunction>(function), config, as<void**>(values), as<void**>(extra), stated_ns);
+    auto [launch, is_accepted, is_invalid] =
+        read_kernel(as<CUfunction>(function), config, as<void**>(values), as<void**>(extra), stated_ns);
     if (is_invalid) return CUDA_ERROR_INVALID_VALUE;
     // A library runs one kernel on one grid for many shapes, which mostly differ in what comes before them.
     const Function* before = std::exchange(previous, launch.function);
@@ -30,7 +31,8 @@ int launch(CUstream stream, uintptr_t function, const CUlaunchConfig& config, ui
     launch.may_chain = false;  // our kernels read weights early, which only a graph is sure not to have just written
     bool is_watched = !*is_accepted;
     for (const CUlaunchAttribute* each = config.attrs; each != config.attrs + config.numAttrs; ++each)
-        if (each->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_EVENT || each->id == CU_LAUNCH_ATTRIBUTE_LAUNCH_COMPLETION_EVENT)
+        if (each->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_EVENT ||
+            each->id == CU_LAUNCH_ATTRIBUTE_LAUNCH_COMPLETION_EVENT)
             supersede_records(each->value.programmaticEvent.event), is_watched = true;
     const auto operation = operation_of(std::move(launch));
     const CUresult status = session.submit(stream, operation, is_watched);
@@ -76,7 +78,8 @@ int set_attribute(const Hook& hook, Arguments& a) {
 }
 
 int get_attribute(const Hook& hook, Arguments& a) {
-    if (const int status = hook.forward(a); status || int(a[1]) != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) return status;
+    if (const int status = hook.forward(a); status || int(a[1]) != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)
+        return status;
     const Scope scope(primary_context());
     if (const CUfunction function = loaded_function(as<CUfunction>(a[2]))) *as<int*>(a[0]) = get_shared_limit(function);
     return 0;
@@ -87,8 +90,10 @@ int set_memory(const Hook& hook, Arguments& a) {
     const bool is_2d = hook.has("D2D");
     const CUDA_MEMSET_NODE_PARAMS set = is_2d ? CUDA_MEMSET_NODE_PARAMS{a[0], a[1], unsigned(a[2]), size, a[3], a[4]}
                                               : CUDA_MEMSET_NODE_PARAMS{a[0], 0, unsigned(a[1]), size, a[2], 1};
-    const CUstream stream = set.width && set.height ? queued_stream(hook, hook.has("Async") ? a[is_2d ? 5 : 3] : 0) : nullptr;
-    return stream ? submit_on_gpu(hook, stream, memset_launch(set), memory_at(a[0]) == Memory::kDevice) : hook.forward(a);
+    const CUstream stream =
+        set.width && set.height ? queued_stream(hook, hook.has("Async") ? a[is_2d ? 5 : 3] : 0) : nullptr;
+    return stream ? submit_on_gpu(hook, stream, memset_launch(set), memory_at(a[0]) == Memory::kDevice)
+                  : hook.forward(a);
 }
 
 int copy_memory(const Hook& hook, Arguments& a) {
@@ -104,14 +109,17 @@ int copy_memory(const Hook& hook, Arguments& a) {
     }
     if (!is_async) return blocking_copy(hook, a);
     Session& session = Session::get();
-    const bool is_staged = from == Memory::kPageable && to == Memory::kDevice && size <= kStagedBytes && !hook.has("DtoH");
-    const bool is_pinned = (to == Memory::kDevice && from == Memory::kPinned) || (to == Memory::kPinned && from == Memory::kDevice);
+    const bool is_staged =
+        from == Memory::kPageable && to == Memory::kDevice && size <= kStagedBytes && !hook.has("DtoH");
+    const bool is_pinned =
+        (to == Memory::kDevice && from == Memory::kPinned) || (to == Memory::kPinned && from == Memory::kDevice);
     if (!is_staged && !is_pinned) return in_stream_order(hook, a, 3);
     const auto staged = is_staged ? std::make_shared<std::string>(as<const char*>(source), size) : nullptr;
     const auto call = [&hook, staged, target, source, size](CUstream on) {
         return CUresult(hook.forward({target, staged ? uintptr_t(staged->data()) : source, size, uintptr_t(on)}));
     };
-    const auto operation = size <= kSmallCopyBytes ? operation_of(copy_launch(size, false, call)) : new_operation(Operation::kOpenEnded);
+    const auto operation =
+        size <= kSmallCopyBytes ? operation_of(copy_launch(size, false, call)) : new_operation(Operation::kOpenEnded);
     operation->call = call;
     return session.submit(stream, operation);
 }
@@ -121,21 +129,25 @@ int copy_rows(const Hook& hook, Arguments& a) {
     const auto is_on_gpu = [](CUmemorytype type, CUdeviceptr address) {
         return type != CU_MEMORYTYPE_HOST && type != CU_MEMORYTYPE_ARRAY && memory_at(address) == Memory::kDevice;
     };
-    if (!given || !is_on_gpu(given->srcMemoryType, given->srcDevice) || !is_on_gpu(given->dstMemoryType, given->dstDevice))
+    if (!given || !is_on_gpu(given->srcMemoryType, given->srcDevice) ||
+        !is_on_gpu(given->dstMemoryType, given->dstDevice))
         return in_stream_order(hook, a, 1);
     const CUstream stream = queued_stream(hook, a[1]);
     const auto issue = [copy = *given](CUstream on) { return REAL(cuMemcpy2DAsync)(&copy, on); };
-    return stream ? submit_on_gpu(hook, stream, copy_launch(given->WidthInBytes * given->Height, true, issue), true) : hook.forward(a);
+    return stream ? submit_on_gpu(hook, stream, copy_launch(given->WidthInBytes * given->Height, true, issue), true)
+                  : hook.forward(a);
 }
 
-// It goes on the null stream. One from pageable memory returns before it has ended, which no later launch would wait for.
+// It goes on the null stream. One from pageable memory returns before it has ended, which no later launch would wait
+// for.
 int blocking_copy(const Hook& hook, Arguments& a) {
     Session* session = Session::existing();
     const CUstream stream = queued_stream(hook, 0);
     if (!stream) return hook.forward(a);
     const auto copy = [&] {
         const auto status = CUresult(hook.forward(a));
-        return status ? status : REAL(cuStreamSynchronize)(hook.is_per_thread ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY);
+        return status ? status
+                      : REAL(cuStreamSynchronize)(hook.is_per_thread ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY);
     };
     return session ? past_the_queue(*session, stream, copy, Ending::kBeforeReturn) : copy();
 }

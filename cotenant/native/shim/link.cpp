@@ -29,7 +29,8 @@ const char* variable(const char* name) {
 }  // namespace
 
 const SharingConfig& SharingConfig::get() {
-    static const SharingConfig config{std::atoi(variable("COTENANT_PLAN")) != 0, !std::strcmp(variable("COTENANT_GATE"), "flag"),
+    static const SharingConfig config{std::atoi(variable("COTENANT_PLAN")) != 0,
+                                      !std::strcmp(variable("COTENANT_GATE"), "flag"),
                                       std::max(1, std::atoi(variable("COTENANT_SM_STEP")))};
     return config;
 }

@@ -109,7 +109,8 @@ int load_gated(const Hook& hook, Arguments& a) {
     if (!SharingConfig::get().is_gated || !a[0] || !code) return hook.forward(a);
     if (is_library ? shapes_code(a[2], a[4]) : is_ex && shapes_code(a[3], a[2])) return hook.forward(a);
     const std::vector<std::string> images = is_file ? images_in(code) : images_at(code);
-    GatedModules one = images.empty() ? GatedModules{} : ask('G', describe(is_file ? nullptr : origin_of(code), images));
+    GatedModules one =
+        images.empty() ? GatedModules{} : ask('G', describe(is_file ? nullptr : origin_of(code), images));
     if (one.empty()) return hook.forward(a);
     Session& session = Session::get();
     const Scope scope(primary_context());
@@ -159,7 +160,9 @@ Gating gating_of(CUfunction handle, const char* name) {
     const auto gated = library ? find(library) : find(module);
     if (gated == gated_modules().end() || !has_name(*gated)) return {};
     CUfunction ranged;
-    return {gated->traits, REAL(cuModuleGetFunction)(&ranged, gated->module, (kRangedPrefix + std::string(name)).c_str()) ? nullptr : ranged};
+    return {gated->traits,
+            REAL(cuModuleGetFunction)(&ranged, gated->module, (kRangedPrefix + std::string(name)).c_str()) ? nullptr
+                                                                                                           : ranged};
 }
 
 void set_gates(Session& session, bool are_open) {

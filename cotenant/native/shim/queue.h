@@ -80,7 +80,8 @@ inline std::shared_ptr<Operation> new_operation(Operation::Kind kind, std::funct
 
 class Queue {
 public:
-    // Appends an operation to a stream, which is no null handle. It waits only if that stream is far behind, as CUDA does.
+    // Appends an operation to a stream, which is no null handle. It waits only if that stream is far behind, as CUDA
+    // does.
     void append(CUstream handle, const std::shared_ptr<Operation>& operation);
     // Returns an operation that settles after all that a stream has been given. With `as_new_work`, it also follows
     // what a new operation of that stream would.

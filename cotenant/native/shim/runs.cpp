@@ -19,7 +19,8 @@ int64_t on_whole_card_ns(const Launch& launch, const Timeline& timeline) {
 // While the GPU waits for the host, a kernel's timing shows only that it is shorter than the time between two launches.
 // Where the radio raises flags, the timeline must be able to wait between any two kernels that have no gates.
 bool is_tiny(const Launch& launch, const Timeline& timeline, int64_t launch_ns) {
-    return launch.site && launch.site->is_timed() && on_whole_card_ns(launch, timeline) < std::max(kTinyNs, 2 * launch_ns) &&
+    return launch.site && launch.site->is_timed() &&
+           on_whole_card_ns(launch, timeline) < std::max(kTinyNs, 2 * launch_ns) &&
            (launch.function->is(kGated) || !SharingConfig::get().has_flags);
 }
 
@@ -49,7 +50,8 @@ CUresult Run::issue(const Target& target, CUcontext context) {
     if (const auto found = executables_.find(target.stream); found != executables_.end())
         return REAL(cuGraphLaunch)(found->second, target.stream);
     const std::unique_lock lock(capture_mutex(), std::try_to_lock);
-    if (const CUgraphExec executable = lock ? capture(target, context) : nullptr) executables_[target.stream] = executable;
+    if (const CUgraphExec executable = lock ? capture(target, context) : nullptr)
+        executables_[target.stream] = executable;
     else is_usable = false;
     return CUDA_ERROR_NOT_READY;
 }
@@ -60,7 +62,8 @@ CUgraphExec Run::capture(const Target& target, CUcontext context) const {
     CUresult status = CUDA_SUCCESS;
     for (const Launch* each = first; each != end && !status; ++each) {
         const Function* previous = each == first ? nullptr : each[-1].function;
-        const bool is_early = previous && previous->handle && (each->may_chain || (each->is_programmatic && !previous->is(kChained)));
+        const bool is_early =
+            previous && previous->handle && (each->may_chain || (each->is_programmatic && !previous->is(kChained)));
         status = each->issue({target.stream, target.num_sms, 0, each->shape.units, is_early});
     }
     CUgraph graph;

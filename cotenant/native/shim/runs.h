@@ -1,5 +1,5 @@
-// The driver takes longer to launch a tiny kernel than the GPU takes to run it. So a run of them within a program's graph
-// is captured again, as a small graph for each partition, and placed as one launch.
+// The driver takes longer to launch a tiny kernel than the GPU takes to run it. So a run of them within a program's
+// graph is captured again, as a small graph for each partition, and placed as one launch.
 #pragma once
 #include <map>
 #include <shared_mutex>

@@ -31,8 +31,14 @@ int lock_claim(int file) {
 Timeline::Setup setup(const Message& welcome, const Timetable& table, CUdeviceptr holds) {
     const int file = welcome.files.at(0);
     const SharingConfig& config = SharingConfig::get();
-    return {table, map_shared<Claims>(file, claims_offset(), Cleanup::never()), lock_claim(file), holds, welcome.body.data(),
-            config.sm_step, config.is_gated, config.has_flags};
+    return {table,
+            map_shared<Claims>(file, claims_offset(), Cleanup::never()),
+            lock_claim(file),
+            holds,
+            welcome.body.data(),
+            config.sm_step,
+            config.is_gated,
+            config.has_flags};
 }
 
 }  // namespace
@@ -117,7 +123,8 @@ void Session::connect(CUmodule module, bool is_open) {
 
 void Session::send_report() {
     send_counts();
-    link_.send('R', std::to_string(timeline_.tier()) + ' ' + std::to_string(timeline_.tier_changes()) + '\n' + timeline_.report());
+    link_.send('R', std::to_string(timeline_.tier()) + ' ' + std::to_string(timeline_.tier_changes()) + '\n' +
+                        timeline_.report());
 }
 
 bool Session::drain(int64_t timeout_ns) try {

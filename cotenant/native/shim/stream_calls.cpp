@@ -19,8 +19,10 @@ CUresult forward_on(const Hook& hook, Arguments arguments, size_t stream_index, 
     return arguments[stream_index] = uintptr_t(stream), CUresult(hook.forward(arguments));
 }
 
-std::shared_ptr<Operation> deferred(Operation::Kind kind, const Hook& hook, const Arguments& arguments, size_t stream_index) {
-    return new_operation(kind, [&hook, arguments, stream_index](CUstream on) { return forward_on(hook, arguments, stream_index, on); });
+std::shared_ptr<Operation> deferred(Operation::Kind kind, const Hook& hook, const Arguments& arguments,
+                                    size_t stream_index) {
+    return new_operation(
+        kind, [&hook, arguments, stream_index](CUstream on) { return forward_on(hook, arguments, stream_index, on); });
 }
 
 // Waits until the dispatcher has no more calls to make on a stream, which is about to be captured.
@@ -36,7 +38,9 @@ int or_queued_error(int status) {
 CUstream queued_stream(const Hook& hook, uintptr_t argument) {
     const CUstream stream = named_stream(hook, argument);
     CUstreamCaptureStatus status;
-    return REAL(cuStreamIsCapturing)(stream, &status) || status != CU_STREAM_CAPTURE_STATUS_NONE ? nullptr : Queue::nameable(stream);
+    return REAL(cuStreamIsCapturing)(stream, &status) || status != CU_STREAM_CAPTURE_STATUS_NONE
+               ? nullptr
+               : Queue::nameable(stream);
 }
 
 int explained(int status) {
@@ -76,7 +80,8 @@ int query_events(const Hook& hook, Arguments& a) {
         const auto record = record_of(as<CUevent>(event));
         return record && !record->is_settled;
     };
-    return (hook.has("Query") ? is_pending(a[0]) : is_pending(a[1]) || is_pending(a[2])) ? CUDA_ERROR_NOT_READY : hook.forward(a);
+    return (hook.has("Query") ? is_pending(a[0]) : is_pending(a[1]) || is_pending(a[2])) ? CUDA_ERROR_NOT_READY
+                                                                                         : hook.forward(a);
 }
 
 int synchronize_event(const Hook& hook, Arguments& a) {
@@ -95,7 +100,8 @@ int query_stream(const Hook& hook, Arguments& a) {
     const auto barrier = queue.barrier(stream, false);
     // It waits only if another thread has appended meanwhile, or the process is frozen.
     if (!queue.wait(*barrier, kPromptNs)) return CUDA_ERROR_NOT_READY;
-    if (const CUresult status = barrier->point ? REAL(cuEventQuery)(barrier->point->event) : CUDA_SUCCESS) return status;
+    if (const CUresult status = barrier->point ? REAL(cuEventQuery)(barrier->point->event) : CUDA_SUCCESS)
+        return status;
     const int status = forward_on(hook, a, 0, stream);
     return or_queued_error(status || stream == named_stream(hook, a[0]) ? status : hook.forward(a));
 }
@@ -103,7 +109,8 @@ int query_stream(const Hook& hook, Arguments& a) {
 int synchronize_stream(const Hook& hook, Arguments& a) {
     if (const CUstream stream = stream_in_session(hook, a[0])) {
         if (const CUresult status = Session::get().finish(Session::get().queue.barrier(stream, false))) return status;
-        if (const CUresult status = stream == named_stream(hook, a[0]) ? CUDA_SUCCESS : forward_on(hook, a, 0, stream)) return status;
+        if (const CUresult status = stream == named_stream(hook, a[0]) ? CUDA_SUCCESS : forward_on(hook, a, 0, stream))
+            return status;
     }
     return or_queued_error(hook.forward(a));
 }
@@ -145,21 +152,25 @@ int queue_call(const Hook& hook, Arguments& a) {
     return Session::get().submit(stream, operation);
 }
 
-// The dispatcher polls the value. A wait on the GPU could block the earlier work that sets it, which may still be queued.
+// The dispatcher polls the value. A wait on the GPU could block the earlier work that sets it, which may still be
+// queued.
 int wait_for_value(const Hook& hook, Arguments& a) {
     constexpr int64_t kPollEveryNs = 50'000;
     const CUstream stream = stream_in_session(hook, a[0]);
     if (!stream) return hook.forward(a);
     const unsigned test = unsigned(a[3]), unused_bits = hook.has("64") ? 0 : 32;
     if (test > CU_STREAM_WAIT_VALUE_NOR) return in_stream_order(hook, a, 0);
-    const auto poll = [address = a[1], wanted = uint64_t(a[2]) << unused_bits, test, unused_bits, polled_ns = int64_t(0)](CUstream) mutable {
+    const auto poll = [address = a[1], wanted = uint64_t(a[2]) << unused_bits, test, unused_bits,
+                       polled_ns = int64_t(0)](CUstream) mutable {
         static const CUstream reading = new_stream();
         if (now_ns() - polled_ns < kPollEveryNs) return CUDA_ERROR_NOT_READY;
         uint64_t value = 0;
-        if (const CUresult status = REAL(cuMemcpyAsync)(CUdeviceptr(&value), address, 8 - unused_bits / 8, reading)) return status;
+        if (const CUresult status = REAL(cuMemcpyAsync)(CUdeviceptr(&value), address, 8 - unused_bits / 8, reading))
+            return status;
         CHECKED(cuStreamSynchronize, reading);
         polled_ns = now_ns(), value <<= unused_bits;
-        const bool is_met[] = {int64_t(value - wanted) >= 0, value == wanted, (value & wanted) != 0, ~(value | wanted) >> unused_bits != 0};
+        const bool is_met[] = {int64_t(value - wanted) >= 0, value == wanted, (value & wanted) != 0,
+                               ~(value | wanted) >> unused_bits != 0};
         return is_met[test] ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
     };
     Session::get().submit(stream, new_operation(Operation::kOpenEnded, [](CUstream) { return CUDA_SUCCESS; }));
@@ -172,7 +183,8 @@ int in_stream_order(const Hook& hook, Arguments& a, size_t stream_index) {
     const CUstream stream = stream_in_session(hook, a[stream_index]);
     if (!stream) return hook.forward(a);
     const auto call = [&] { return forward_on(hook, a, stream_index, stream); };
-    return past_the_queue(Session::get(), stream, call, hook.has("Memcpy") ? Ending::kByItself : Ending::kMayWaitForHost);
+    return past_the_queue(Session::get(), stream, call,
+                          hook.has("Memcpy") ? Ending::kByItself : Ending::kMayWaitForHost);
 }
 
 int after_all_launches(const Hook& hook, Arguments& a) {
@@ -196,7 +208,8 @@ int between_all_work(const Hook& hook, Arguments& a) {
     const int status = after_all_work(hook, a);
     if (Session* session = Session::existing()) {
         // The call may have gone to this thread's default stream, and not to the one that stands in for it.
-        if (const Scope scope(primary_context()); hook.is_per_thread && queued_stream(hook, 0)) REAL(cuStreamSynchronize)(CU_STREAM_PER_THREAD);
+        if (const Scope scope(primary_context()); hook.is_per_thread && queued_stream(hook, 0))
+            REAL(cuStreamSynchronize)(CU_STREAM_PER_THREAD);
         session->queue.note_direct_work();
     }
     return status;

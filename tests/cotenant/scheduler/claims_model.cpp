@@ -120,6 +120,6 @@ int main(int count, char** arguments) {
             overlaps += cotenant_tier && in_flight() > cotenant_tier;
         }
     }
-    std::printf(R"({"overlaps": %ld, "shared": %ld, "squeezed": %ld, "raised": %ld, "postponed": %ld})", overlaps, shared,
-                squeezed, raised, postponed);
+    std::printf(R"({"overlaps": %ld, "shared": %ld, "squeezed": %ld, "raised": %ld, "postponed": %ld})", overlaps,
+                shared, squeezed, raised, postponed);
 }

@@ -9,7 +9,8 @@ using namespace cotenant;
 
 class Script final : public Source {
 public:
-    Script(const char* letters, int64_t slot_ns) : letters_(letters), slot_ns_(slot_ns), epoch_ns_(now_ns() + 4 * slot_ns) {}
+    Script(const char* letters, int64_t slot_ns)
+        : letters_(letters), slot_ns_(slot_ns), epoch_ns_(now_ns() + 4 * slot_ns) {}
 
     bool poll() override {
         if (now_ns() >= ready_ns(next_ + 1) && !comes(next_)) ++next_;

@@ -218,7 +218,8 @@ Done submit(CUstream stream, Work work) {
     if (was_empty) card.busy.push_back(stream);
     stream->last = work.done = std::make_shared<u64>(0);
     stream->queue.push_back(std::move(work));
-    for (const u64 now_ns = gpu_clock_ns(); !max_delay_ns() && stream->queue.size() && due_ns(stream->queue.front(), now_ns) <= now_ns;)
+    for (const u64 now_ns = gpu_clock_ns();
+         !max_delay_ns() && stream->queue.size() && due_ns(stream->queue.front(), now_ns) <= now_ns;)
         advance(stream);
     if ((was_empty || !max_delay_ns()) && card.busy.size()) card.has_work.notify_one();
     return stream->last;

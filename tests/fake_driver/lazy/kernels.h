@@ -67,7 +67,8 @@ CUresult set_kernel(Node& node, const CUDA_KERNEL_NODE_PARAMS& k) {
         const auto [offset, size] = function->parameters[i];
         if (k.extra && offset >= packed_size) return CUDA_ERROR_INVALID_VALUE;
         memset((char*)node.values + offset, 0, k.extra ? size : 0);  // the buffer may end within the last parameter
-        memmove((char*)node.values + offset, k.extra ? packed + offset : k.kernelParams[i], k.extra ? std::min(size, packed_size - offset) : size);
+        memmove((char*)node.values + offset, k.extra ? packed + offset : k.kernelParams[i],
+                k.extra ? std::min(size, packed_size - offset) : size);
     }
     node.kernel = k, node.kernel.func = function, node.packed_size = packed_size;
     return CUDA_SUCCESS;

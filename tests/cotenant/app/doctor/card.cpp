@@ -1,5 +1,6 @@
 // The fake card at FAKE_CUDA_BASE, with a model of the doctor's probes: a block takes an SM, and waits if none is free.
-// FAKE_CARD makes it "shared" (the halves overlap), "preempting" (nothing ever waits), or its clock "coarse" or "still".
+// FAKE_CARD makes it "shared" (the halves overlap), "preempting" (nothing ever waits), or its clock "coarse" or
+// "still".
 #include <dlfcn.h>
 #include <unistd.h>
 
@@ -21,7 +22,9 @@ void* const base = dlopen(getenv("FAKE_CUDA_BASE"), RTLD_NOW);
 const std::string card = getenv("FAKE_CARD") ? getenv("FAKE_CARD") : "";
 
 Work clock_step(unsigned, unsigned, void** values) {
-    return [step = *static_cast<unsigned long**>(values[0])] { *step = card == "still" ? 0 : card == "coarse" ? 10'000 : 32; };
+    return [step = *static_cast<unsigned long**>(values[0])] {
+        *step = card == "still" ? 0 : card == "coarse" ? 10'000 : 32;
+    };
 }
 
 Work occupy(unsigned blocks, unsigned, void** values) {
@@ -41,11 +44,14 @@ Work meet(unsigned blocks, unsigned, void** values) {
 
 const std::map<std::string, Kernel> kernels = {{"clock_step", clock_step}, {"occupy", occupy}, {"meet", meet}};
 
-int get_kernel(const Kernel** found, void*, const char* name) { return kernels.count(name) ? *found = &kernels.at(name), 0 : 500; }
+int get_kernel(const Kernel** found, void*, const char* name) {
+    return kernels.count(name) ? *found = &kernels.at(name), 0 : 500;
+}
 
 }  // namespace
 
-extern "C" int cuGetProcAddress_v2(const char* symbol, void** function, int version, unsigned long long flags, void* status) {
+extern "C" int cuGetProcAddress_v2(const char* symbol, void** function, int version, unsigned long long flags,
+                                   void* status) {
     if (std::string(symbol) == "cuLibraryGetKernel") return *function = reinterpret_cast<void*>(get_kernel), 0;
     const char* refused = getenv("FAKE_CUDA_REFUSE");
     if (!(refused && std::string(symbol) == refused) && (*function = dlsym(base, symbol))) return 0;

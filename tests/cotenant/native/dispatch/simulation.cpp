@@ -41,10 +41,13 @@ struct Radio {
     std::vector<int64_t> delays_ns{};
 
     void announce_slots() {
-        for (int64_t start_ns; (start_ns = kStartNs + 50'000 * kUs + next_slot * kSlotNs) <= card_ns + kNoticeSlots * kSlotNs; ++next_slot) {
+        for (int64_t start_ns;
+             (start_ns = kStartNs + 50'000 * kUs + next_slot * kSlotNs) <= card_ns + kNoticeSlots * kSlotNs;
+             ++next_slot) {
             const int64_t lapse_ns = start_ns + 4 * kSlotNs, hold = hold_ns ? table.num_spans + 1 : 0;
             if (pattern[next_slot % pattern.size()] == 'U')
-                announce(table, {tier, start_ns, start_ns + length_ns, lapse_ns, start_ns / kUs, hold, start_ns - 2 * kUs, start_ns + hold_ns, lapse_ns});
+                announce(table, {tier, start_ns, start_ns + length_ns, lapse_ns, start_ns / kUs, hold,
+                                 start_ns - 2 * kUs, start_ns + hold_ns, lapse_ns});
             table.announced_until_ns = start_ns + kSlotNs;
         }
     }
@@ -78,7 +81,9 @@ void step_card() {
     if (!front) return;
     if (const auto& [stamp, word, tier, condition] = front->marker; front->is_marker) {
         if (front->left_ns == 0) front->left_ns = double(card_ns);
-        if (condition.word && *condition.word - condition.value >= condition.window && uint64_t(card_ns + kGpuClockNs) < condition.until_ns) return;
+        if (condition.word && *condition.word - condition.value >= condition.window &&
+            uint64_t(card_ns + kGpuClockNs) < condition.until_ns)
+            return;
         if (word) *word = tier;
         *stamp = {uint64_t(int64_t(front->left_ns) + kGpuClockNs), uint64_t(card_ns + kGpuClockNs)};
         return queued.pop_front();
@@ -92,7 +97,9 @@ void pass(int64_t time_ns) {
     for (clock_ns += time_ns; card_ns + kUs <= clock_ns; card_ns += kUs) step_card();
 }
 
-extern "C" int clock_gettime(clockid_t, timespec* time) noexcept { return pass(50), *time = {clock_ns / 1'000'000'000, clock_ns % 1'000'000'000}, 0; }
+extern "C" int clock_gettime(clockid_t, timespec* time) noexcept {
+    return pass(50), *time = {clock_ns / 1'000'000'000, clock_ns % 1'000'000'000}, 0;
+}
 extern "C" int sched_yield() noexcept { return pass(500), 0; }
 extern "C" int nanosleep(const timespec* time, timespec*) { return pass(time->tv_nsec + 50 * kUs), 0; }
 
@@ -110,13 +117,16 @@ void* cotenant::driver_symbol(const char* name) {
         {"cuDeviceGetAttribute", (void*)+[](int* value, int key) { return *value = key == 16 ? kSms : 9, 0; }},
         {"cuMemAlloc_v2", (void*)+[](void** address) { return *address = &tier_word, 0; }},
         {"cuMemHostAlloc", (void*)+[](void** address) { return *address = stamps, 0; }},
-        {"cuDevSmResourceSplitByCount", (void*)+[](CUdevResource* own, void*, void*, CUdevResource* rest, int, unsigned tier) {
+        {"cuDevSmResourceSplitByCount",
+         (void*)+[](CUdevResource* own, void*, void*, CUdevResource* rest, int, unsigned tier) {
              return own->sm.smCount = split_tier = tier, rest->sm.smCount = kSms - tier, 0;
          }},
         {"cuStreamCreate", (void*)+[](int64_t* stream) { return *stream = 16, 0; }},
         {"cuGreenCtxStreamCreate", (void*)+[](int64_t* stream) { return *stream = 16 + split_tier, 0; }},
-        {"cuStreamWaitEvent", (void*)+[](CUstream stream) { return enqueue(stream, {0, 0, 1.0 * kUs, 0, false, false, {}}); }},
-        {"cuLaunchKernelEx", (void*)+[](const CUlaunchConfig* config, void*, void** values) {
+        {"cuStreamWaitEvent",
+         (void*)+[](CUstream stream) { return enqueue(stream, {0, 0, 1.0 * kUs, 0, false, false, {}}); }},
+        {"cuLaunchKernelEx",
+         (void*)+[](const CUlaunchConfig* config, void*, void** values) {
              return enqueue(config->hStream, {0, 0, 0, 0, false, true, *static_cast<Marker*>(values[0])});
          }},
     };
@@ -129,10 +139,14 @@ Launch kernel(double whole_us, Shape shape, bool has_gates, int64_t enough_sms =
     const auto issue = [=](const Target& target) {
         if (!has_gates && int(target.num_sms) < atoi(trouble.c_str())) return CUDA_ERROR_INVALID_CLUSTER_SIZE;
         const double units = target.end - target.first, work_ns = whole_us * kUs * units / shape.units;
-        const double by_sms_ns = whole_us * kUs * double(shape.turns(target.num_sms, uint32_t(units)) * shape.workers(enough_sms)) /
+        const double by_sms_ns = whole_us * kUs *
+                                 double(shape.turns(target.num_sms, uint32_t(units)) * shape.workers(enough_sms)) /
                                  double(shape.units * shape.blocks_per_unit);
-        const double gap_ns = (units < shape.units ? 4 * kUs : 0) + (trouble == "overruns" && ++launches % 499 == 0 ? 30 * kUs : 0);
-        return enqueue(target.stream, {0, 0, std::max(work_ns, by_sms_ns) * noise(0.02) + gap_ns - kUs / 2, work_ns, has_gates, false, {}});
+        const double gap_ns =
+            (units < shape.units ? 4 * kUs : 0) + (trouble == "overruns" && ++launches % 499 == 0 ? 30 * kUs : 0);
+        return enqueue(
+            target.stream,
+            {0, 0, std::max(work_ns, by_sms_ns) * noise(0.02) + gap_ns - kUs / 2, work_ns, has_gates, false, {}});
     };
     return {new Function{"", has_gates ? kGated : 0u, CUfunction(1)}, shape, ++key, issue};
 }
@@ -143,15 +157,26 @@ std::vector<Launch> step_of(const std::string& work) {
     if (work == "library") return {kernel(110, whole, false), kernel(40, whole, false), kernel(4, few, false, 64)};
     if (work == "long") return {kernel(3000, whole, true)};
     if (work == "mixed") {
-        std::vector<Launch> step{kernel(600, {768, 1, 1, 2, true}, true), kernel(90, whole, false), kernel(90, whole, false)};
+        std::vector<Launch> step{kernel(600, {768, 1, 1, 2, true}, true), kernel(90, whole, false),
+                                 kernel(90, whole, false)};
         step.insert(step.end(), 20, kernel(120, {1, 264, 1}, false));
         return step.push_back(kernel(170, many, true)), step.push_back(kernel(1400, {512, 1, 1, 2, true}, true)), step;
     }
     if (work == "prefill")
-        return {kernel(600, {768, 1, 1, 2, true}, true), kernel(100, whole, false), kernel(400, {512, 1, 1, 2, true}, true),
-                kernel(2800, {3584, 1, 1, 2, true}, true), kernel(170, many, true), kernel(1400, {512, 1, 1, 2, true}, true)};
-    return {kernel(3, few, true, 64), kernel(13, tiles, true, 60), kernel(2, few, true, 64), kernel(40, tiles, true, 80),
-            kernel(10, tiles, true, 60), kernel(3, few, true, 64), kernel(54, {448, 1, 1, 1, true}, true, 60), kernel(29, tiles, true, 60)};
+        return {kernel(600, {768, 1, 1, 2, true}, true),
+                kernel(100, whole, false),
+                kernel(400, {512, 1, 1, 2, true}, true),
+                kernel(2800, {3584, 1, 1, 2, true}, true),
+                kernel(170, many, true),
+                kernel(1400, {512, 1, 1, 2, true}, true)};
+    return {kernel(3, few, true, 64),
+            kernel(13, tiles, true, 60),
+            kernel(2, few, true, 64),
+            kernel(40, tiles, true, 80),
+            kernel(10, tiles, true, 60),
+            kernel(3, few, true, 64),
+            kernel(54, {448, 1, 1, 1, true}, true, 60),
+            kernel(29, tiles, true, 60)};
 }
 
 int main(int count, char** arguments) {
@@ -164,7 +189,8 @@ int main(int count, char** arguments) {
         if (trouble == "stalls" && rng() % 4000 == 0) pass(rng() % 5000 * kUs);
         const uint32_t before = done;
         timeline.poll();
-        if (const CUresult status = timeline.advance(step[next], done)) return std::printf(R"({"error": %d})", status), 0;
+        if (const CUresult status = timeline.advance(step[next], done))
+            return std::printf(R"({"error": %d})", status), 0;
         if (done == before) timeline.pause();
         if (done < step[next].shape.units) continue;
         done = 0, next = (next + 1) % step.size();
@@ -174,7 +200,10 @@ int main(int count, char** arguments) {
     if (delays.empty()) delays = {0};
     std::sort(delays.begin(), delays.end());
     const double total_ns = kEndNs - kWarmNs;
-    std::printf(R"({"kept": %.3f, "delay_p99_us": %ld, "delay_max_us": %ld, "contended": %.3f, "claimed": %.3f, "switches": %ld, "elasticity": %.2f, "hold_cost": %.2f})" "\n",
-                double(work_ns) / total_ns, delays[delays.size() * 99 / 100] / kUs, delays.back() / kUs, double(contended_ns) / double(reading_ns + 1),
-                double(claimed_ns) / total_ns, timeline.tier_changes(), double(claims[0].elasticity) / 1000, double(claims[0].hold_cost) / 1000);
+    std::printf(
+        R"({"kept": %.3f, "delay_p99_us": %ld, "delay_max_us": %ld, "contended": %.3f, "claimed": %.3f, "switches": %ld, "elasticity": %.2f, "hold_cost": %.2f})"
+        "\n",
+        double(work_ns) / total_ns, delays[delays.size() * 99 / 100] / kUs, delays.back() / kUs,
+        double(contended_ns) / double(reading_ns + 1), double(claimed_ns) / total_ns, timeline.tier_changes(),
+        double(claims[0].elasticity) / 1000, double(claims[0].hold_cost) / 1000);
 }
