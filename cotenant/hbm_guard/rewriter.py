@@ -6,13 +6,13 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from cotenant.base.modes import Gate
-from cotenant.hbm_guard import counting, flags, holds, ranges
+from cotenant.hbm_guard import counting, flags, holds, old_targets, ranges
 from cotenant.hbm_guard.counts import Counts
 from cotenant.hbm_guard.flow import Block, basic_blocks, loops
 from cotenant.hbm_guard.ptx import Edit, Function, Statement, parse
 from cotenant.hbm_guard.traffic import QUIET_CALLS, accesses_global, callee, reachable, split_waiting
 
-_MIN_ARCH = 70  # for nanosleep and ordered loads
+_MIN_ARCH = 50
 _MIN_VERSION = (6, 3)
 _ANY = "*"  # what a call through a pointer may reach
 _TEXTS = {Gate.TIMETABLE: (holds.PROLOGUE, holds.GATE), Gate.FLAG: ("", flags.GATE), None: ("", "")}
@@ -192,12 +192,14 @@ class Rewriter:
         counts = {name: len(self._functions[name].places) for name in self.reach(kernel) & self._defined}
         return {name: count for name, count in counts.items() if count}
 
+    def _arch(self) -> int:
+        return int("".join(filter(str.isdigit, "".join(self.module.header.get(".target", ())[:1]))) or 0)
+
     def obstacle(self) -> str | None:
         """Return the reason why the module can take no gate at all, or None."""
         header = self.module.header
         version = "".join(header[".version"]).split(".")
-        arch = "".join(filter(str.isdigit, "".join(header.get(".target", ())[:1])))
-        if not all(map(str.isdigit, version)) or tuple(map(int, version)) < _MIN_VERSION or int(arch or 0) < _MIN_ARCH:
+        if not all(map(str.isdigit, version)) or tuple(map(int, version)) < _MIN_VERSION or self._arch() < _MIN_ARCH:
             return f"gates need PTX {_MIN_VERSION[0]}.{_MIN_VERSION[1]} and sm_{_MIN_ARCH}, or later"
         if header.get(".address_size") != ("64",):
             return "gates need `.address_size 64`"
@@ -217,6 +219,8 @@ class Rewriter:
         in ``copies`` are followed by their copy for ranges.
         """
         module, gates, (prologue, gate) = self.module, {}, _TEXTS[self._gating.gate]
+        if self._arch() < old_targets.FIRST_NEW_ARCH:
+            prologue, gate = old_targets.adapted(prologue), old_targets.adapted(gate)
         edits = [Edit(module.header_end, holds.DECLARATION)] if gate else []
         if self._gating.is_counting:
             edits.append(Edit(module.header_end, counting.declaration(self._key, self._num_blocks)))

@@ -129,7 +129,7 @@ def test_a_changed_interface_is_seen_in_the_cubin(old, new):
 @pytest.mark.parametrize(
     ("ptx", "reason"),
     [
-        (THREE.replace("8.4", "6.0").replace("sm_90a", "sm_52"), "gates need PTX 6.3 and sm_70"),
+        (THREE.replace("8.4", "6.0").replace("sm_90a", "sm_52"), "gates need PTX 6.3 and sm_50"),
         (THREE.replace("8.4", "99.0").replace("ret;", "teleport; ret;"), "its PTX does not assemble as it is"),
         (
             HEADER + ".extern .func walk(.param .u64 data);" + kernel("k", CALL),

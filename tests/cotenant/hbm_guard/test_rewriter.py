@@ -174,7 +174,7 @@ def test_every_cycle_lies_inside_a_loop_whose_head_it_passes(successors):
         (kernel("/* open"), "k.ptx:9: a comment or a string is not closed"),
         (kernel(LOAD)[:-3], "k.ptx:10: the file ends where `}` should be"),
         (kernel("{ add.u32 %r1, %r1, 1 }"), "k.ptx:9: expected `;` before `}`"),
-        (kernel(LOAD).replace("sm_90", "sm_52"), "gates need PTX 6.3 and sm_70"),
+        (kernel(LOAD).replace("sm_90", "sm_35"), "gates need PTX 6.3 and sm_50"),
         (insert_gates(kernel(LOAD)).text, "gated already"),
         (kernel(LOAD) + "\n.visible .const .align 8 .u64 cotenant_holds;\n", "gated already"),  # by an earlier release
     ],
