@@ -49,8 +49,23 @@ int update_graph(const Hook& hook, Arguments& arguments) {
     return graph_of(arguments[0])->update(as<CUgraph>(arguments[1])), 0;
 }
 
+int set_child(const Hook& hook, Arguments& a, CUgraph child) {
+    if (const int status = hook.forward(a)) return status;
+    const Scope scope(primary_context());
+    return graph_of(a[0])->set_child(as<CUgraphNode>(a[1]), child), 0;
+}
+
+int set_child_node(const Hook& hook, Arguments& a) { return set_child(hook, a, as<CUgraph>(a[2])); }
+
+int enable_node(const Hook& hook, Arguments& a) {
+    if (const int status = hook.forward(a)) return status;
+    return graph_of(a[0])->set_enabled(as<CUgraphNode>(a[1]), unsigned(a[2])), 0;
+}
+
 // Each of these calls has a counterpart without "Exec" for a graph's own nodes.
 int set_node(const Hook& hook, Arguments& arguments) {
+    const auto* any = hook.has("ExecNodeSet") ? as<const CUgraphNodeParams*>(arguments[2]) : nullptr;
+    if (any && any->type == CU_GRAPH_NODE_TYPE_GRAPH) return set_child(hook, arguments, any->graph.graph);
     if (const int status = hook.forward(arguments)) return status;
     const std::string counterpart = "cuGraph" + hook.name.substr(std::strlen("cuGraphExec")) +
                                     (hook.has("Kernel") && hook.is_revised ? "_v2" : "");
@@ -112,9 +127,7 @@ struct Rule {
 const Rule rules[] = {
     {"LaunchKernel LaunchCooperativeKernel", reported<launch_kernel>},
     {"LaunchKernelEx", reported<launch_kernel_ex>},
-    {"Launch LaunchGrid LaunchGridAsync LaunchCooperativeKernelMultiDevice GraphNodeSetEnabled "
-     "GraphExecChildGraphNodeSetParams",
-     reported<refuse>},
+    {"Launch LaunchGrid LaunchGridAsync LaunchCooperativeKernelMultiDevice", reported<refuse>},
     {"FuncSetAttribute KernelSetAttribute", reported<set_attribute>},
     {"FuncGetAttribute KernelGetAttribute", reported<get_attribute>},
     {"Memset*", reported<set_memory>},
@@ -124,6 +137,8 @@ const Rule rules[] = {
     {"GraphLaunch", reported<launch_graph>},
     {"GraphExecDestroy", reported<destroy_graph>},
     {"GraphExecUpdate", reported<update_graph>},
+    {"GraphExecChildGraphNodeSetParams", reported<set_child_node>},
+    {"GraphNodeSetEnabled", reported<enable_node>},
     {"GraphExecNodeSetParams GraphExecKernelNodeSetParams GraphExecMemcpyNodeSetParams GraphExecMemsetNodeSetParams "
      "GraphExecHostNodeSetParams GraphExecEventRecordNodeSetEvent GraphExecEventWaitNodeSetEvent",
      reported<set_node>},

@@ -86,7 +86,11 @@ struct Graph::Steps {
         std::unique_ptr<Runs> runs = std::make_unique<Runs>();
     };
 
-    explicit Steps(std::shared_ptr<CUgraph_st> from) : graph(std::move(from)) {
+    Steps(const Copy& graph, const Overrides& overrides) : graphs{graph} {
+        const std::vector<CUgraphNode> nodes = nodes_of(graph.get());
+        for (const size_t place : overrides.disabled) disabled.insert(nodes.at(place));
+        for (const auto& [place, child] : overrides.children)
+            children[nodes.at(place)] = child.get(), graphs.push_back(child);
         read(graph.get());
         // Graphs that differ in any launch, as those for two batch sizes do, share no timings.
         uint64_t whole = 0, before = 0;
@@ -101,7 +105,9 @@ struct Graph::Steps {
         for (const auto& [node, is_programmatic] : in_order(from)) {
             CUgraphNodeType type;
             CHECKED(cuGraphNodeGetType, node, &type);
-            if (CUgraph child; type == CU_GRAPH_NODE_TYPE_GRAPH)
+            if (disabled.count(node)) is_after_gap = true;
+            else if (const auto replaced = children.find(node); replaced != children.end()) read(replaced->second);
+            else if (CUgraph child; type == CU_GRAPH_NODE_TYPE_GRAPH)
                 CHECKED(cuGraphChildGraphNodeGetGraph, node, &child), read(child);
             else if (type == CU_GRAPH_NODE_TYPE_KERNEL) add(read_kernel_node(node, is_programmatic));
             else if (CUDA_MEMSET_NODE_PARAMS set{}; type == CU_GRAPH_NODE_TYPE_MEMSET)
@@ -132,15 +138,17 @@ struct Graph::Steps {
         return launch.is_programmatic = is_programmatic, launch;
     }
 
-    // A graph's first kernel never starts early, so all that came before the graph has ended when any of its own
-    // starts.
+    // A kernel starts early only beside the one that it follows in the graph. It counts on all earlier work's end.
     void add(Launch launch) {
-        if (all.empty() || all.back().launches.empty())
-            all.emplace_back(), launch.may_chain = launch.is_programmatic = false;
+        if (all.empty() || all.back().launches.empty()) all.emplace_back(), is_after_gap = true;
+        if (std::exchange(is_after_gap, false)) launch.may_chain = launch.is_programmatic = false;
         all.back().launches.push_back(std::move(launch));
     }
 
-    const std::shared_ptr<CUgraph_st> graph;  // which holds the program's user objects
+    std::vector<Copy> graphs;  // which hold the program's user objects
+    std::set<CUgraphNode> disabled;
+    std::map<CUgraphNode, CUgraph> children;
+    bool is_after_gap = false;
     std::vector<Step> all;
     bool is_cooperative = false;  // then it may not fit a partition
     bool has_run = false;
@@ -148,28 +156,48 @@ struct Graph::Steps {
 
 Graph::Graph(CUgraph original) : first_copy_(clone(original)), copy_(first_copy_) {}
 
+// A disabled node stays so.
 void Graph::update(CUgraph graph) {
     const std::lock_guard lock(mutex_);
-    copy_ = clone(graph), steps_.reset();
+    copy_ = clone(graph), overrides_.children.clear(), steps_.reset();
+}
+
+size_t Graph::place_of(CUgraphNode original) const {
+    CUgraphNode node;
+    CHECKED(cuGraphNodeFindInClone, &node, original, first_copy_.get());
+    const std::vector<CUgraphNode> nodes = nodes_of(first_copy_.get());
+    return size_t(std::find(nodes.begin(), nodes.end(), node) - nodes.begin());
 }
 
 int Graph::change(CUgraphNode original, const std::function<int(CUgraphNode)>& set) {
     const std::lock_guard lock(mutex_);
-    CUgraphNode node;
-    CHECKED(cuGraphNodeFindInClone, &node, original, first_copy_.get());
     steps_.reset();
-    if (copy_ == first_copy_) return set(node);
-    const std::vector<CUgraphNode> before = nodes_of(first_copy_.get());
-    return set(nodes_of(copy_.get()).at(std::find(before.begin(), before.end(), node) - before.begin()));
+    if (copy_ != first_copy_) return set(nodes_of(copy_.get()).at(place_of(original)));
+    CUgraphNode node;
+    CHECKED(cuGraphNodeFindInClone, &node, original, copy_.get());
+    return set(node);
+}
+
+void Graph::set_child(CUgraphNode original, CUgraph child) {
+    const std::lock_guard lock(mutex_);
+    Copy copy = clone(child);
+    overrides_.children[place_of(original)] = std::move(copy), steps_.reset();
+}
+
+void Graph::set_enabled(CUgraphNode original, bool is_enabled) {
+    const std::lock_guard lock(mutex_);
+    const size_t place = place_of(original);
+    if (is_enabled ? overrides_.disabled.erase(place) : overrides_.disabled.insert(place).second) steps_.reset();
 }
 
 CUresult Graph::launch(Session& session, CUstream stream) {
     const std::lock_guard lock(mutex_);
-    if (!steps_) steps_ = std::make_shared<Steps>(copy_);
+    if (!steps_) steps_ = std::make_shared<Steps>(copy_, overrides_);
     const auto submit = [&](const std::shared_ptr<Operation>& operation, bool is_watched = false) {
         if (last_) operation->after = {last_};
         return session.submit(stream, last_ = operation, is_watched);
     };
+    if (steps_->all.empty()) return submit(new_operation(Operation::kInstant));  // it still follows the last launch
     for (const Steps::Step& step : steps_->all) {
         // An event's node needs an operation before and after it, to keep its place among the graph's launches.
         const auto operation = new_operation(!step.launches.empty() ? Operation::kLaunches

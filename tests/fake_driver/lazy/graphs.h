@@ -1,4 +1,4 @@
-// The fake card's graphs. They come only from capture, and their nodes run on the SMs where they were captured.
+// The fake card's graphs. They are captured, or made of such graphs. Nodes run on the SMs where they were captured.
 #pragma once
 #include "kernels.h"
 
@@ -10,7 +10,11 @@ namespace {
 
 Done run(CUstream stream, const Node& node) {
     Work work;
+    if (node.is_disabled) return stream->last;
     switch (node.type) {
+        case CU_GRAPH_NODE_TYPE_GRAPH:
+            for (const Node& inner : node.child->nodes) run(stream, inner);
+            return stream->last;
         case CU_GRAPH_NODE_TYPE_KERNEL: return submit(stream, kernel_work(node));
         case CU_GRAPH_NODE_TYPE_MEMCPY: return submit(stream, {[node] { do_copy(node); }});
         case CU_GRAPH_NODE_TYPE_MEMSET: return submit(stream, {[set = node.set] { do_set(set); }});
@@ -77,7 +81,10 @@ CUresult cuGraphExecUpdate(CUgraphExec executable, CUgraph graph, CUgraphExecUpd
     const auto are_alike = [](const Node& a, const Node& b) { return a.type == b.type && a.inputs == b.inputs; };
     if (!std::equal(nodes.begin(), nodes.end(), others.begin(), others.end(), are_alike))
         return *info = {CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED}, CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE;
-    for (Node& node : nodes) node.original = std::exchange(node, others[node.number]).original;
+    for (Node& node : nodes) {
+        const Node before = std::exchange(node, others[node.number]);
+        node.original = before.original, node.is_disabled = before.is_disabled;
+    }
     return give(info, CUgraphExecUpdateResultInfo{});
 }
 CUresult cuGraphKernelNodeSetParams(CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS* kernel) {
@@ -88,6 +95,28 @@ CUresult cuGraphExecKernelNodeSetParams(CUgraphExec executable, CUgraphNode orig
                                         const CUDA_KERNEL_NODE_PARAMS* kernel) {
     const CUgraphNode node = find_copy(executable, original);
     return node ? cuGraphKernelNodeSetParams(node, kernel) : CUDA_ERROR_INVALID_VALUE;
+}
+CUresult cuGraphCreate(CUgraph* graph, unsigned) { return give(graph, new CUgraph_st); }
+CUresult cuGraphAddChildGraphNode(CUgraphNode* added, CUgraph graph, const CUgraphNode* inputs, size_t count,
+                                  CUgraph child) {
+    Node& node = live(graph)->nodes.emplace_back();
+    node.type = CU_GRAPH_NODE_TYPE_GRAPH, node.number = graph->nodes.size() - 1, node.child = clone<CUgraph_st>(child);
+    for (size_t i = 0; i < count; ++i) node.inputs.push_back(inputs[i]->number);
+    return give(added, &node);
+}
+CUresult cuGraphChildGraphNodeGetGraph(CUgraphNode node, CUgraph* child) { return give(child, live(node)->child); }
+CUresult cuGraphExecChildGraphNodeSetParams(CUgraphExec executable, CUgraphNode original, CUgraph child) {
+    const CUgraphNode node = find_copy(executable, original);
+    if (!node || !node->child || node->child->nodes.size() != live(child)->nodes.size()) return CUDA_ERROR_INVALID_VALUE;
+    return give(&node->child, clone<CUgraph_st>(child));
+}
+CUresult cuGraphExecNodeSetParams(CUgraphExec executable, CUgraphNode original, CUgraphNodeParams* any) {
+    if (any->type != CU_GRAPH_NODE_TYPE_GRAPH) return CUDA_ERROR_NOT_SUPPORTED;
+    return cuGraphExecChildGraphNodeSetParams(executable, original, any->graph.graph);
+}
+CUresult cuGraphNodeSetEnabled(CUgraphExec executable, CUgraphNode original, unsigned is_enabled) {
+    const CUgraphNode node = find_copy(executable, original);
+    return node && !node->child ? give(&node->is_disabled, !is_enabled) : CUDA_ERROR_INVALID_VALUE;
 }
 CUresult cuGraphNodeFindInClone(CUgraphNode* found, CUgraphNode original, CUgraph copy) {
     return (*found = find_copy(copy, original)) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;

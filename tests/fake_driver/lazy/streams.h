@@ -24,6 +24,8 @@ struct CUgraphNode_st : Object {
     std::shared_ptr<std::vector<char>> staged;
     CUDA_HOST_NODE_PARAMS host;
     CUevent event;
+    CUgraph child;
+    bool is_disabled;
     size_t number;
     std::vector<size_t> inputs;
     CUgraphNode original;
