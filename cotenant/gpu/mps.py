@@ -84,15 +84,17 @@ class Mps:
     def terminate_client(self, pid: int, *, is_client: bool = False) -> bool:
         """End a process's work on the GPU, and return whether it is now safe to kill.
 
-        With ``is_client``, the daemon must list the process, unless it lists no client at all: a daemon outside
-        the process's container knows it by another process ID.
+        A daemon outside the process's container knows it by another process ID. So a process that is not listed is safe
+        only if there is no client at all, or if it may have no context (not ``is_client``) and the IDs are ours.
         """
         if (servers := self._command("get_server_list")) is None:
             return False
         clients = {server: self._command(f"get_client_list {server}") for server in servers.split()}
         own = [server for server, listed in clients.items() if str(pid) in (listed or "").split()]
         if not own:
-            return all(listed is not None and not (is_client and listed.split()) for listed in clients.values())
+            others = [each for listed in clients.values() for each in (listed or "").split()]
+            are_ours = any(Path("/proc", each).exists() for each in others)
+            return None not in clients.values() and (not others or (are_ours and not is_client))
         answers = [self._command(f"terminate_client {server} {pid}") for server in own]
         return all((answer or "").strip() == "0" for answer in answers)
 

@@ -26,6 +26,8 @@ def override(namespace: str, name: str, key: str, make: Callable[[Any], Callable
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # that a kernel is overridden
         _libraries[-1].impl(name, make(stock), key, with_keyset=True)
+    # Up to PyTorch 2.11, this record would make the program's own override of the operator raise.
+    torch.library._impls.discard(f"{namespace}/{name}/{key}")
 
 
 def is_worth_it(x: torch.Tensor, b: torch.Tensor) -> bool:
@@ -107,5 +109,5 @@ def install() -> None:
 
 
 def uninstall() -> None:
-    """Remove our overrides. PyTorch allows one for each operator, so this lets the program register its own."""
+    """Remove our overrides."""
     _libraries.clear()

@@ -43,6 +43,15 @@ def test_a_client_that_cannot_be_detached_is_not_killed(stuck, daemon, end):
     process.close()
 
 
+@pytest.mark.parametrize(("listed", "is_safe"), [(os.getpid(), True), (1 << 23, False)], ids=["ours", "another's"])
+def test_a_process_that_is_not_listed_is_safe_only_if_the_daemon_shares_our_process_ids(stuck, listed, is_safe):
+    process, mps = stuck
+    mps.environment["FAKE_MPS_CLIENT"] = str(listed)
+    assert mps.terminate_client(process.pid) == is_safe
+    os.kill(process.pid, signal.SIGKILL)
+    process.close()
+
+
 def test_a_stuck_child_is_killed_if_nothing_is_on_the_gpu(stuck):
     process, mps = stuck
     mps.environment["FAKE_MPS_CLIENT"] = " "

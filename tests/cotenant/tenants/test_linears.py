@@ -40,6 +40,8 @@ try:
     torch.mm(torch.ones(900, 512), torch.ones(513, 1100))
 except RuntimeError as error:
     print(error)
+(own := torch.library.Library("aten", "IMPL")).impl("mm", lambda *_: torch.tensor([7]), "CPU", allow_override=False)
+assert torch.mm(torch.ones(900, 512), torch.ones(512, 1100)).tolist() == [7]
 """
 
 
