@@ -8,10 +8,13 @@ from unittest.mock import Mock
 
 import pytest
 
+from calibration.profile import Profile
 from cotenant.app.job import read_job
 from cotenant.base.errors import CotenantError
 from cotenant.base.modes import Mode
 from cotenant.report.summary import Outcome
+from cotenant.sizer.choice import Choice
+from cotenant.sizer.policy import Policy
 from experiments import beside, endurance, limits, llm, sizing
 from experiments.paper.__main__ import SCENARIOS
 from tests import support
@@ -141,13 +144,18 @@ def test_both_models_are_scored_on_the_same_mixes(experiment, fake_cli):
     assert (fake_cli.folder / "out-massive.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_the_sizer_s_fixed_runs_take_the_tiers_of_this_card_s_profile(experiment):
+def test_the_sizer_s_fixed_runs_take_the_tiers_of_this_card_s_profile(experiment, fake_cli):
     parts = experiment("sizing", "response", "online", "--work-slots", 3)
     runs = parts["response"] | parts["online"]
     (held,), (no_hold,), (fixed,) = (
         runs[name]["radio"]["tiers"] for name in ("fma, held", "fma, unheld", "drift, fixed tier")
     )
-    assert int(fixed) == int(held) <= int(no_hold)
+    # The fake card's timings are noise, so a hold may be predicted to help or to harm.
+    workload = read_job(str(fake_cli.folder / "tiny.yml")).workload.build()
+    (profile,) = map(Profile.read, (fake_cli.folder / "cache/profiles").glob("*.json"))
+    sizer = Policy(Mode.FULL, 20_000).plan(profile.model(workload.kinds), workload, [8, 16], 24, True).sizer
+    fits_8 = [sizer.tail_us(workload.worst_counts, Choice(8, hold)) <= 20_000 for hold in (True, True, False)]
+    assert [fixed, held, no_hold] == ["8" if each else "16" for each in fits_8]
 
 
 @pytest.mark.slow
