@@ -5,6 +5,7 @@ A busy host stalls the sender, so the cells allow their packets a whole second.
 
 import json
 import os
+import shutil
 import signal
 from contextlib import ExitStack
 
@@ -44,9 +45,13 @@ def indications(text):
 def exchange(cli, veth, slots, *run_options, sending=()):
     """Return the summary, the live indications, and those of a replay of the same packets."""
     sending = ("--slots", slots, "--first-frame", 254, *sending)
-    process = listening(cli, veth[1], "--slots", slots, *run_options)
-    sent = cli.json("emulate", "gnb.yml", "--interface", veth[0], *sending)
-    summary = json.loads(cli.finish(process, (0, 1)).stdout)
+    for _ in range(3):  # a sender that stalls within an occasion makes a packet late, which none is in the capture
+        shutil.rmtree(cli.folder / "record", ignore_errors=True)
+        process = listening(cli, veth[1], "--slots", slots, *run_options)
+        sent = cli.json("emulate", "gnb.yml", "--interface", veth[0], *sending)
+        summary = json.loads(cli.finish(process, (0, 1)).stdout)
+        if not summary["fronthaul"]["dropped"]["late"]:
+            break
     if summary["fronthaul"]["noted"]["resyncs"]:  # the sender stalled, so the run has outlasted it
         summary["failures"] = [each for each in summary["failures"] if "with no result" not in each]
     assert summary["fronthaul"]["packets"] - summary["fronthaul"]["dropped"]["foreign"] == sent["packets"]

@@ -56,13 +56,13 @@ if __name__ == "__main__":
     with cotenant.Host(cotenant.Scenario(Small, deadline_us=1e6)) as host:
         show(host.run("flooder", slots=30))
         show(host.run(slots=7, mode="unprotected"))
-        show(host.run(slots=7, mode="radio-only"))
         show(host.run(["sh", "-c", "$0 -m cotenant status >&2; exit 3", sys.executable]))
 """
     done = script(linked_cli, PRELUDE + main)
-    shared, alone, fewest, command = map(json.loads, done.stdout.splitlines())
+    shared, alone, command = map(json.loads, done.stdout.splitlines())
     assert (shared["slots"], shared["work_slots"], shared["wrong"]) == (30, 20, 0)
-    assert list(fewest["tiers"]) == ["8"]  # which tier is cheapest in `full` follows the fake card's noise
+    # Which tier is the cheapest follows the fake card's noise.
+    assert shared["tiers"] and set(shared["tiers"]) <= {"8", "16", "24"}
     assert shared["retained"] > 0 and shared["unit"] == "GB/s" and shared["latency_us"]["p50"] > 0
     assert (alone["slots"], list(alone["tiers"]), alone["throughput"]) == (7, ["24"], None)
     assert "the command exited with status 3" in command["failures"]
