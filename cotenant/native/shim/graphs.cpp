@@ -26,6 +26,29 @@ std::vector<CUgraphNode> nodes_of(CUgraph graph) {
     return nodes;
 }
 
+// Returns the nodes in the order in which cuGraphExecUpdate pairs them: from those that nothing follows, back through
+// each node's list of dependencies.
+std::vector<CUgraphNode> in_update_order(CUgraph graph) {
+    const std::vector<CUgraphNode> nodes = nodes_of(graph);
+    std::unordered_map<CUgraphNode, std::vector<CUgraphNode>> inputs;
+    std::set<CUgraphNode> unlisted;
+    for (const CUgraphNode node : nodes) {
+        size_t count = 0;
+        CHECKED(cuGraphNodeGetDependencies, node, nullptr, nullptr, &count);
+        std::vector<CUgraphNode>& own = inputs[node] = std::vector<CUgraphNode>(count);
+        std::vector<CUgraphEdgeData> kinds(count);
+        if (count) CHECKED(cuGraphNodeGetDependencies, node, own.data(), kinds.data(), &count);
+        unlisted.insert(own.begin(), own.end());
+    }
+    std::vector<CUgraphNode> ordered;
+    for (const CUgraphNode node : nodes)
+        if (!unlisted.count(node)) ordered.push_back(node);
+    for (size_t next = 0; next < ordered.size(); ++next)
+        for (const CUgraphNode input : inputs[ordered[next]])
+            if (unlisted.erase(input)) ordered.push_back(input);
+    return ordered;
+}
+
 // Returns the nodes in an order that respects every edge, each with whether it may start before the last has ended.
 std::vector<std::pair<CUgraphNode, bool>> in_order(CUgraph graph) {
     const std::vector<CUgraphNode> nodes = nodes_of(graph);
@@ -87,7 +110,8 @@ struct Graph::Steps {
     };
 
     Steps(const Copy& graph, const Overrides& overrides) : graphs{graph} {
-        const std::vector<CUgraphNode> nodes = nodes_of(graph.get());
+        const bool has_overrides = !overrides.disabled.empty() || !overrides.children.empty();
+        const auto nodes = has_overrides ? in_update_order(graph.get()) : std::vector<CUgraphNode>();
         for (const size_t place : overrides.disabled) disabled.insert(nodes.at(place));
         for (const auto& [place, child] : overrides.children)
             children[nodes.at(place)] = child.get(), graphs.push_back(child);
@@ -162,17 +186,17 @@ void Graph::update(CUgraph graph) {
     copy_ = clone(graph), overrides_.children.clear(), steps_.reset();
 }
 
-size_t Graph::place_of(CUgraphNode original) const {
+size_t Graph::place_of(CUgraphNode original) {
     CUgraphNode node;
     CHECKED(cuGraphNodeFindInClone, &node, original, first_copy_.get());
-    const std::vector<CUgraphNode> nodes = nodes_of(first_copy_.get());
-    return size_t(std::find(nodes.begin(), nodes.end(), node) - nodes.begin());
+    if (first_nodes_.empty()) first_nodes_ = in_update_order(first_copy_.get());
+    return size_t(std::find(first_nodes_.begin(), first_nodes_.end(), node) - first_nodes_.begin());
 }
 
 int Graph::change(CUgraphNode original, const std::function<int(CUgraphNode)>& set) {
     const std::lock_guard lock(mutex_);
     steps_.reset();
-    if (copy_ != first_copy_) return set(nodes_of(copy_.get()).at(place_of(original)));
+    if (copy_ != first_copy_) return set(in_update_order(copy_.get()).at(place_of(original)));
     CUgraphNode node;
     CHECKED(cuGraphNodeFindInClone, &node, original, copy_.get());
     return set(node);

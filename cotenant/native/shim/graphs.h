@@ -29,10 +29,11 @@ private:
         std::set<size_t> disabled;
     };
 
-    size_t place_of(CUgraphNode original) const;
+    size_t place_of(CUgraphNode original);
 
     std::mutex mutex_;
     Copy first_copy_, copy_;
+    std::vector<CUgraphNode> first_nodes_;  // by their place, once one is asked for
     Overrides overrides_;
     std::shared_ptr<Steps> steps_;     // a launch keeps those that it began with
     std::shared_ptr<Operation> last_;  // one launch of a graph follows another, on any streams

@@ -32,7 +32,7 @@ template <class Graph>
 Graph* clone(CUgraph graph) {
     Graph* const copy = new Graph;
     copy->nodes = live(graph)->nodes;
-    for (Node& node : copy->nodes) node.original = &graph->nodes[node.number];
+    for (Node& node : copy->nodes) node.original = &graph->nodes[node.number], node.owner = copy;
     return copy;
 }
 
@@ -78,11 +78,28 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream named) {
 
 CUresult cuGraphExecUpdate(CUgraphExec executable, CUgraph graph, CUgraphExecUpdateResultInfo* info) {
     std::deque<Node>&nodes = live(executable)->nodes, &others = live(graph)->nodes;
-    const auto are_alike = [](const Node& a, const Node& b) { return a.type == b.type && a.inputs == b.inputs; };
-    if (!std::equal(nodes.begin(), nodes.end(), others.begin(), others.end(), are_alike))
+    // Nodes that nothing follows are paired in the order of their creation, and others by their place as a dependency.
+    const auto sinks = [](const std::deque<Node>& all) {
+        std::set<size_t> found;
+        for (const Node& node : all) {
+            found.insert(node.number);
+            for (const size_t input : node.inputs) found.erase(input);
+        }
+        return std::vector<size_t>(found.begin(), found.end());
+    };
+    std::map<size_t, size_t> pairs;
+    using Numbers = const std::vector<size_t>&;
+    const std::function<bool(Numbers, Numbers)> pair_all = [&](Numbers own, Numbers other) {
+        return std::equal(own.begin(), own.end(), other.begin(), other.end(), [&](size_t a, size_t b) {
+            if (const auto [known, is_new] = pairs.try_emplace(a, b); !is_new) return known->second == b;
+            return nodes[a].type == others[b].type && pair_all(nodes[a].inputs, others[b].inputs);
+        });
+    };
+    if (nodes.size() != others.size() || !pair_all(sinks(nodes), sinks(others)))
         return *info = {CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED}, CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE;
     for (Node& node : nodes) {
-        const Node before = std::exchange(node, others[node.number]);
+        const Node before = std::exchange(node, others[pairs.at(node.number)]);
+        node.number = before.number, node.inputs = before.inputs;
         node.original = before.original, node.is_disabled = before.is_disabled;
     }
     return give(info, CUgraphExecUpdateResultInfo{});
@@ -141,6 +158,11 @@ CUresult cuGraphGetEdges(CUgraph graph, CUgraphNode* from, CUgraphNode* to, CUgr
         }
     }
     return give(count, found);
+}
+CUresult cuGraphNodeGetDependencies(CUgraphNode node, CUgraphNode* found, CUgraphEdgeData*, size_t* count) {
+    const std::vector<size_t>& inputs = live(node)->inputs;
+    for (size_t i = 0; found && i < std::min(*count, inputs.size()); ++i) found[i] = &node->owner->nodes[inputs[i]];
+    return give(count, inputs.size());
 }
 CUresult cuGraphNodeGetType(CUgraphNode node, CUgraphNodeType* type) { return give(type, live(node)->type); }
 CUresult cuGraphKernelNodeGetParams(CUgraphNode node, CUDA_KERNEL_NODE_PARAMS* kernel) {

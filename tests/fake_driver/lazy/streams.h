@@ -24,7 +24,7 @@ struct CUgraphNode_st : Object {
     std::shared_ptr<std::vector<char>> staged;
     CUDA_HOST_NODE_PARAMS host;
     CUevent event;
-    CUgraph child;
+    CUgraph child, owner;  // only a clone's nodes know their owner
     bool is_disabled;
     size_t number;
     std::vector<size_t> inputs;

@@ -46,6 +46,25 @@ def children(launches):
     launches.launch(executable)
 
 
+def reordered(launches):
+    """An update pairs two branches by their place among the join's dependencies, whichever was made first."""
+    card, spare = launches.card, launches.card.zeros(1)
+
+    def parent(number, order):
+        aside = card.capture(lambda on: card.launch("step", on, spare, 9))[0]
+        graph, branches = call(cu.cuGraphCreate, 0), [launches.graph(number), aside]
+        nodes = {each: call(cu.cuGraphAddChildGraphNode, graph, [], 0, branches[each]) for each in order}
+        call(cu.cuGraphAddChildGraphNode, graph, [nodes[0], nodes[1]], 2, launches.graph(2))
+        return graph, nodes[0]
+
+    graph, first = parent(1, (0, 1))
+    executable = call(cu.cuGraphInstantiate, graph, 0)
+    call(cu.cuGraphExecUpdate, executable, parent(3, (1, 0))[0])
+    launches.launch(executable)
+    call(cu.cuGraphExecChildGraphNodeSetParams, executable, first, launches.graph(4))
+    launches.launch(executable)
+
+
 def disabled(launches):
     graph = launches.graph(1, 2, 3)
     executable = call(cu.cuGraphInstantiate, graph, 0)

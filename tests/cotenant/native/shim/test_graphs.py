@@ -16,6 +16,7 @@ pytestmark = pytest.mark.concurrent
     ("name", "kernels"),
     [
         ("children", [(1, 2), (1, 3), (1, 3), (4, 5), (6, 5)]),
+        ("reordered", [(3, 2), (4, 2)]),
         ("disabled", [(1, 2, 3), (1, 3), (4, 6), (4, 5, 6), ()]),
     ],
 )
