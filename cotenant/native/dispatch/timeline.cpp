@@ -276,7 +276,8 @@ CUresult Timeline::issue(const Launch& launch, const Placement& placement, uint3
 bool Timeline::drain(int64_t timeout_ns) {
     close_piece();
     postponed_ns_ = 0;
-    return poll_until([&] { return poll(), is_idle(); }, timeout_ns);
+    // The last marker writes its stamp a moment before it ends.
+    return poll_until([&] { return poll(), is_idle() && is_finished(current().stream); }, timeout_ns);
 }
 
 }  // namespace cotenant
