@@ -21,6 +21,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
+from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
@@ -52,23 +53,24 @@ Measure = Callable[[Callable[[], int], threading.Event], tuple[range, object]]
 """Takes what reads the slots so far, and an event that a process has ended. Returns the timed slots, and a speed."""
 
 
-def _take_cores(num_queues: int) -> tuple[list[str], list[str]]:
-    """Keep cores from all else: one that sends on each queue, one that polls them all, and the slot loop's.
+def _take_cores(num_queues: int, num_pollers: int) -> tuple[list[str], list[str]]:
+    """Keep cores from all else: one that sends on each queue, some that poll them, and the slot loop's.
 
     Return the options that name them, of the sender and of the run.
     """
-    cores, num_kept = sorted(os.sched_getaffinity(0)), num_queues + 2
+    cores, num_kept = sorted(os.sched_getaffinity(0)), num_queues + num_pollers + 1
     if not num_queues:
         return ["--eal-args", ""], ["--eal-args", ""]
     if len(cores) < num_kept + _SPARE_CORES:
         raise InputError(f"--queues {num_queues} needs {num_kept + _SPARE_CORES} cores; there are {len(cores)}")
-    *sending, polling, loop = own = cores[-1 - num_kept : -1]  # the first and the last tend to take interrupts
+    own = cores[-1 - num_kept : -1]  # the first and the last tend to take interrupts
+    sending, polling = own[:num_queues], list(islice(cycle(own[num_queues:-1]), num_queues))
     os.sched_setaffinity(0, set(cores).difference(own))
 
     def lcores(workers: list[int]) -> list[str]:
         return ["--eal-args", "--lcores " + ",".join(f"{n}@{core}" for n, core in enumerate([cores[0], *workers]))]
 
-    return lcores(sending), [*lcores([polling] * num_queues), "--cpu", str(loop)]
+    return lcores(sending), [*lcores(polling), "--cpu", str(own[-1])]
 
 
 @contextmanager
@@ -186,10 +188,14 @@ def _met(figures: Figures) -> dict[str, bool]:
     def is_in_time(name: str) -> bool:
         return all((each[name]["p999"] or math.inf) <= each["deadline_us"] for each in figures["classes"])
 
-    sent, counts, verdicts = figures["sender"], figures["run"]["fronthaul"], figures["indications"].values()
+    sent, run, verdicts = figures["sender"], figures["run"], figures["indications"].values()
+    counts = run["fronthaul"]
+    num_results = run["prach"]["occasions"] + run["srs"]["estimated"] + (run["pusch"] or {}).get("received", 0)
+    num_checked = sum(each["right"] + each["wrong"] + each.get("partial", 0) for each in verdicts)
     return {
         "every_packet_counted": counts["packets"] == sent["packets"],
         "only_late_packets_lost": counts["dropped"]["lost"] <= sent["late"] and not counts["dropped"]["overflow"],
+        "every_result_checked": num_checked == num_results,
         "every_result_right": bool(verdicts) and all(each["right"] and not each["wrong"] for each in verdicts),
         "p999_in_deadline": is_in_time("latency_us"),
         "p999_in_deadline_with_packets": is_in_time("with_packets_us"),
@@ -204,6 +210,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=60)
     parser.add_argument("--model", choices=llamas.OPTIONS, help="vLLM with this model as the co-tenant")
     parser.add_argument("--queues", type=int, default=5, help="cores that send; with 0, no core is kept")
+    parser.add_argument("--pollers", type=count, default=1, help="cores that poll and classify")
     parser.add_argument("--link", nargs=2, metavar=("SEND", "RECEIVE"), help="two PCI addresses")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="a new folder for the record and the logs")
     words = sys.argv[1:]
@@ -216,9 +223,8 @@ def main() -> None:
     held = num_buffers / 8 / max(arguments.queues, 1)  # by a queue's ring
     link = arguments.link or [f"{memif},role=server", f"{memif},zero-copy=yes,rsize={min(int(math.log2(held)), 10)}"]
     common = [arguments.scenario, "--cells", len(network.cells), "--gps-time", "--json"]
-    sending, receiving = (
-        [*common, "--interface", name, *cores] for name, cores in zip(link, _take_cores(arguments.queues), strict=True)
-    )
+    cores = _take_cores(arguments.queues, arguments.pollers)
+    sending, receiving = ([*common, "--interface", name, *own] for name, own in zip(link, cores, strict=True))
     with ExitStack() as stack:
         has_ended = stack.enter_context(interruptible())  # so that the run is always waited for, and ends its daemon
         measure: Measure = partial(_wait, arguments.seconds)

@@ -24,7 +24,6 @@ from inline.receiver.backlog import Backlog
 from inline.receiver.layout import check_size, make_layout
 from inline.receiver.placement import MAX_PORTS, Placement
 from inline.receiver.plans import (
-    COMPLETE,
     FALLBACK,
     GPU,
     JOB_DTYPE,
@@ -49,6 +48,7 @@ _OCCASION_DTYPE = np.dtype(
 
 _PLAN_FIELDS = ["cell", "channel", "first_symbol", "backend", "kernel", "first_job", "num_jobs", "num_prbs"]
 _SCHEDULED = 2**32 - 1  # the ``periodic`` field of an occasion that is not periodic
+_SKIPPED = len(STATUSES)  # in place of an occasion's status, if neither the GPU nor the CPU had time for it
 
 
 class Intake:
@@ -169,9 +169,12 @@ class Intake:
         """Yield one slot's results, but for the delayed ones. A misplaced occasion is set `LOST` in ``occasions``."""
         plans, statuses = occasions["plan"], occasions["status"]
         is_left = (statuses != UNHEARD) & (plans["num_jobs"] > 0) & (plans["kernel"] != PUSCH_KERNEL)
-        is_usual = is_left & (statuses == COMPLETE) & (plans["backend"] == GPU) & (occasions["periodic"] != _SCHEDULED)
+        is_skipped = (plans["backend"] == FALLBACK) & bool(self.worker and not self.worker.has_room)
+        needs_no_cpu = (plans["backend"] == GPU) | (statuses == LOST) | is_skipped
+        is_usual = is_left & needs_no_cpu & (occasions["periodic"] != _SCHEDULED)
+        keys = (_SKIPPED + 1) * occasions["periodic"] + np.where(is_skipped, _SKIPPED, statuses).astype(np.uint32)
         if self.writer and is_usual.any():
-            is_left[is_usual] = ~self.writer.take(slot, occasions["periodic"][is_usual], occasions["result"][is_usual])
+            is_left[is_usual] = ~self.writer.take(slot, keys[is_usual], occasions["result"][is_usual])
         if not is_left.any():
             return
         indices, rntis, fields = jobs["index"].tolist(), jobs["rnti"].tolist(), plans[_PLAN_FIELDS].tolist()
@@ -182,6 +185,7 @@ class Intake:
             cell, channel_number, symbol, backend, kernel, first, count, num_prbs = plan
             channel = self.network.cells[cell].channels[channel_number]
             locator = self.placement.locators[cell, channel_number]
+            is_placed = locator.is_settled and not locator.finding
             table, own, is_periodic = self.planner.jobs[kernel], slice(first, first + count), periodic != _SCHEDULED
             configs, dtype = [table[index].config for index in indices[own]], table[indices[first]].result_dtype
             result = channel.result_type(
@@ -195,8 +199,6 @@ class Intake:
             elif backend == GPU:
                 result.backend = "gpu"
                 result.records = self.memory[place : place + count * dtype.itemsize].copy().view(dtype)
-                if self.writer and is_usual[number] and locator.is_settled and not locator.finding:
-                    self.writer.learn(periodic, result)
                 yield from self.placement.review(result, gather)
             elif self.worker and not self.worker.has_room:
                 yield _fill(result, dtype, None)
@@ -207,6 +209,8 @@ class Intake:
                     self.worker.submit(task, (result, dtype, [] if locator.is_settled else gather()))
                 else:
                     yield from self.placement.review(_fill(result, dtype, task.compute()), gather)
+            if self.writer and is_usual[number] and is_placed:
+                self.writer.learn(int(keys[number]), result)
             if is_periodic and locator.finding:
                 occasions["status"][number] = LOST
 

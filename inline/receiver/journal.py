@@ -88,8 +88,12 @@ class Journal:
             self._cause = "nothing reads it" if error.errno in (errno.ENXIO, errno.EPIPE) else str(error.strerror)
             self.close()
 
+    def lacks(self, num_lines: int, cause: str) -> str:
+        """Return the message that so many lines were lost."""
+        return f"{num_lines:,} indications are not in {self._path}: {cause}"
+
     def failures(self) -> list[str]:
-        return [f"{self._num_lost:,} indications are not in {self._path}: {self._cause}"] if self._num_lost else []
+        return [self.lacks(self._num_lost, self._cause)] if self._num_lost else []
 
     def close(self) -> None:
         if self._file:

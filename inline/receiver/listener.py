@@ -53,14 +53,14 @@ class Listener:
     def __init__(
         self, intake: Intake, connection: Connection, journal: Journal, gpu_memory: "GpuMemory | None" = None
     ) -> None:
-        self._intake, self._name, self._journal = intake, connection.name, journal
+        self._intake, self._name = intake, connection.name
         self._gps = GpsClock(intake.network, intake.receiver) if connection.gps_time else None
         self._reported: Counter[str] = Counter()
         self._attendance = intake.take_attendance()
         self._skipped: set[int] | None = None  # with no slot loop: the slots in which the CPU skipped a job
         with ExitStack() as stack:
             intake.worker = stack.enter_context(closing(CpuWorker()))
-            self._writer = intake.writer = Writer(self._journal, intake.memory, intake.counters)
+            self._writer = intake.writer = Writer(journal, intake.memory, intake.counters)
             stack.callback(self._writer.close)
             self._ports = stack.enter_context(closing(Ports(connection, intake, gpu_memory)))
             self.port = self._ports.address
@@ -112,7 +112,7 @@ class Listener:
         return explain_silence(self._intake) + (self._gps.explain() if self._gps else "")
 
     def failures(self) -> list[str]:
-        intake, found = self._intake, self._journal.failures()
+        intake, found = self._intake, self._writer.failures()
         if not intake.has_results:
             found.append(f"no {ANY_CHANNEL} occasion came: {self._explain_silence()}")
         else:

@@ -1,6 +1,5 @@
 """Count and write the PUSCH that a slot loop has decoded, with no Python object for each transport block."""
 
-import json
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -19,8 +18,8 @@ from inline.pusch.job import PuschJob
 from inline.pusch.reception import PuschResult
 from inline.pusch.results import record_dtype
 from inline.receiver.plans import FALLBACK, LOST, PUSCH_KERNEL, STATUSES, UNHEARD
-from inline.receiver.template import STAMPS
-from inline.receiver.writer import Lines
+from inline.receiver.template import STAMPS, with_marks
+from inline.receiver.write_queue import Lines
 
 _FORM_DTYPE = np.dtype(
     [(name, "<u4") for name in ("record_bytes", "num_blocks", "data", "pdu_bytes")]
@@ -51,20 +50,13 @@ def _unmeasured(job: PuschJob, channel: Pusch) -> PuschResult:
     return result
 
 
-def _template(result: PuschResult) -> str:
-    line = json.dumps(json.loads(result.lines()) | _MARKS, separators=(",", ":")) + "\n"
-    for mark in _MARKS.values():
-        line = line.replace(json.dumps(mark), mark)
-    return line
-
-
 class PuschLines:
     """The lines of the jobs of ``table``, which are those that a `PuschResult` would give."""
 
     def __init__(self, table: GrantTable, cells: Sequence[Cell]) -> None:
         channels = list(map(Pusch, cells))
         results = [_unmeasured(job, channels[job.cell.cell]) for job in table.jobs]
-        self._example, self._templates = results[0], list(map(_template, results))
+        self._example, self._templates = results[0], [with_marks(each.lines(), _MARKS) for each in results]
         forms = np.array(list(map(_form, table.jobs)), _FORM_DTYPE)
         self._sizes: list[int] = forms["record_bytes"].tolist()
         heads = [each[: each.index('"tb_crc_status"')] for each in self._templates]

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from inline.channel import PacketChannel
 from inline.fronthaul.uplane import NUM_FRAME_IDS
 from inline.job import Config
-from inline.receiver.template import STAMPS
+from inline.receiver.template import STAMPS, with_marks
 
 VERSION = 1
 
@@ -64,7 +64,7 @@ class Result(ABC):
 
     def template(self) -> str | None:
         """Return the lines with marks for the `stamps` and the records' floats, if those are all that changes."""
-        return None
+        return with_marks(self.lines(), STAMPS) if self.records is None else None
 
     def stamps(self) -> list[str]:
         common = self._common()

@@ -1,6 +1,5 @@
 """SRS results as indications."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -11,9 +10,10 @@ from numpy.typing import NDArray
 
 from inline import _native
 from inline.receiver.results import Indication, Result
-from inline.receiver.template import SKIP, STAMPS, VALUE
+from inline.receiver.template import SKIP, STAMPS, VALUE, with_marks
 
 _SCALARS = ("epre_db", "rsrp_db", "noise_variance", "time_alignment_s")
+_UNMEASURED = "".join(f'"{name}":null,' for name in _SCALARS) + '"channel":null}\n'
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
@@ -49,16 +49,11 @@ class SrsResult(Result):
 
     def lines(self) -> str:
         """Return the indications as JSON Lines. Soundings are many, so a template replaces the encoder."""
-        if (records := self.records) is None:
-            return "".join(self._line({"rnti": rnti} | dict.fromkeys((*_SCALARS, "channel"))) for rnti in self.rntis)
-        return _native.fill(self.template(), self.stamps(), records.tobytes())
+        return _native.fill(self.template(), self.stamps(), b"" if self.records is None else self.records.tobytes())
 
     def template(self) -> str:
-        assert self.records is not None
-        start = self._line(STAMPS)[:-2]
-        for mark in STAMPS.values():
-            start = start.replace(json.dumps(mark), mark)
-        measures = _measures(*self.records["channel"].shape[1:], self.records.itemsize)
+        start, records = with_marks(self._line({}), STAMPS)[:-2], self.records
+        measures = _UNMEASURED if records is None else _measures(*records["channel"].shape[1:], records.itemsize)
         return "".join([f'{start},"rnti":{rnti},{measures}' for rnti in self.rntis])
 
     def _counts(self, records: NDArray[Any]) -> tuple[int]:

@@ -43,12 +43,12 @@ def test_lines_through_a_pipe_are_counted_but_for_their_times(tmp_path):
 
 def test_nothing_else_runs_on_the_cores_that_spin(monkeypatch):
     kept = []
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(8)))
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(10)))
     monkeypatch.setattr("os.sched_setaffinity", lambda _, cores: kept.append(cores))
-    sending, receiving = live_site._take_cores(2)
-    assert sending == ["--eal-args", "--lcores 0@0,1@3,2@4"]
-    assert receiving == ["--eal-args", "--lcores 0@0,1@5,2@5", "--cpu", "6"]
-    assert kept == [{0, 1, 2, 7}]
+    sending, receiving = live_site._take_cores(3, 2)
+    assert sending == ["--eal-args", "--lcores 0@0,1@3,2@4,3@5"]
+    assert receiving == ["--eal-args", "--lcores 0@0,1@6,2@7,3@6", "--cpu", "8"]
+    assert kept == [{0, 1, 2, 9}]
 
 
 def test_only_the_timed_slots_count_and_one_with_no_result_is_late(tmp_path):
