@@ -8,6 +8,7 @@
 #include "fill.h"
 #include "interface.h"
 #include "sender.h"
+#include "text.h"
 
 namespace nb = nanobind;
 
@@ -18,12 +19,20 @@ constexpr size_t kLongTemplate = 8192;  // a shorter one is filled sooner than t
 void bind_interface(nb::module_& module) {
     using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
-    module.def("fill", [](std::string_view form, const std::vector<std::string>& words, const nb::bytes& values) {
-        const std::string_view floats(values.c_str(), values.size());
-        if (form.size() < kLongTemplate) return fill(form, words, floats);
-        const nb::gil_scoped_release without_gil;
-        return fill(form, words, floats);
-    });
+    nb::class_<Text>(module, "Text")
+        .def(nb::init<std::string>(), nb::arg("characters") = "")
+        .def("__str__", [](const Text& self) { return std::string_view(self.characters); })
+        .def("clear", [](Text& self) { self.characters.clear(); })
+        .def("append", [](Text& self, std::string_view more) { self.characters += more; })
+        .def("fill",
+             [](Text& self, std::string_view form, const std::vector<std::string>& words, const nb::bytes& values) {
+                 const std::string_view floats(values.c_str(), values.size());
+                 if (form.size() < kLongTemplate) return fill(self.characters, form, words, floats);
+                 const nb::gil_scoped_release without_gil;
+                 fill(self.characters, form, words, floats);
+             })
+        .def("count_lines", &Text::count_lines, WithoutGil())
+        .def("write_to", &Text::write_to, WithoutGil());
 
     nb::class_<SocketPort>(module, "SocketPort").def(nb::init<int>()).def_prop_ro("address", [](SocketPort& self) {
         return reinterpret_cast<uintptr_t>(static_cast<Port*>(&self));

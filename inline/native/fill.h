@@ -13,15 +13,14 @@ namespace fronthaul {
 // The marks in a template, which are control characters. receiver/template.py explains them.
 enum Mark : unsigned char { kValue = 1, kSkip, kFirstWord, kNumMarks = 8 };
 
-// Returns `form` with its marks replaced. `values` are floats, which are written as by "%.7g", or as null.
-inline std::string fill(std::string_view form, const std::vector<std::string>& words, std::string_view values) {
-    std::string text;
-    text.reserve(2 * form.size());
+// Appends `form` with its marks replaced. `values` are floats, which are written as by "%.7g", or as null.
+inline void fill(std::string& text, std::string_view form, const std::vector<std::string>& words,
+                 std::string_view values) {
     for (size_t start = 0, next = 0;; ++start) {
         size_t end = start;
         while (end < form.size() && static_cast<unsigned char>(form[end]) >= kNumMarks) ++end;
         text.append(form, start, end - start);
-        if ((start = end) == form.size()) return text;
+        if ((start = end) == form.size()) return;
         if (form[end] != kValue && form[end] != kSkip) {
             text += words.at(size_t(form[end] - kFirstWord));
             continue;

@@ -16,6 +16,7 @@
 #include "dissect.h"
 #include "pusch.h"
 #include "pusch_printer.h"
+#include "text.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -234,11 +235,11 @@ NB_MODULE(_native, module) {
              [](const pusch::Printer& self, const Jobs& jobs, const nb::bytes& records) {
                  return self.count(jobs, {records.c_str(), records.size()});
              })
-        .def("lines", [](const pusch::Printer& self, const Jobs& jobs, const nb::bytes& records,
-                         const std::vector<std::string>& words) {
+        .def("print", [](const pusch::Printer& self, const Jobs& jobs, const nb::bytes& records,
+                         const std::vector<std::string>& words, Text& text) {
             const std::string_view bytes(records.c_str(), records.size());
-            const std::string text = (nb::gil_scoped_release(), self.lines(jobs, bytes, words));
-            return nb::bytes(text.data(), text.size());
+            const nb::gil_scoped_release without_gil;
+            self.print(text.characters, jobs, bytes, words);
         });
 
     nb::class_<Layout>(module, "Layout")

@@ -31,15 +31,12 @@ public:
         return {passed, bytes, blocks, iterations};
     }
 
-    std::string lines(const std::vector<uint32_t>& jobs, std::string_view records,
-                      const std::vector<std::string>& words) const {
-        std::string text;
-        text.reserve(2 * records.size() + 640 * jobs.size());
+    void print(std::string& text, const std::vector<uint32_t>& jobs, std::string_view records,
+               const std::vector<std::string>& words) const {
         visit(jobs, records, [&](uint32_t job, const Form& form, const uint8_t* record) {
-            text += fronthaul::fill(heads_.at(job), words, {});
+            fronthaul::fill(text, heads_.at(job), words, {});
             write(text, form, record);
         });
-        return text;
     }
 
 private:

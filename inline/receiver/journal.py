@@ -2,13 +2,13 @@
 
 import errno
 import os
-import select
 import time
 from contextlib import suppress
 from io import FileIO
 from pathlib import Path
 
 from cotenant.base.errors import InputError
+from inline._native import Text
 
 MAX_BYTES = 1 << 30
 """A record's file that passes this size is renamed to end in ``.1.jsonl``, replacing the previous one."""
@@ -58,33 +58,29 @@ class Journal:
         self._spent_s = max(self._spent_s, now_s - _BURST_S) + size_bytes / PUSCH_BYTES_PER_S
         return True
 
-    def _append(self, file: FileIO, data: bytes) -> None:
-        left, writable = memoryview(data), select.poll()
-        writable.register(file, select.POLLOUT)
-        while left := left[file.write(left) or 0 :]:
-            self._is_blocked = not writable.poll(1000 * _BLOCKED_S)
-            if self._is_blocked:
-                raise OSError(errno.ETIMEDOUT, f"its reader took none for {_BLOCKED_S:g} s")
+    def _append(self, file: FileIO, text: Text) -> None:
+        written, error = text.write_to(file.fileno(), round(1000 * _BLOCKED_S))
+        if not error:
+            return
+        with suppress(OSError):  # a pipe cannot be cut
+            file.truncate(os.fstat(file.fileno()).st_size - written)
+        self._is_blocked = error == errno.ETIMEDOUT
+        raise OSError(error, f"its reader took none for {_BLOCKED_S:g} s" if self._is_blocked else os.strerror(error))
 
-    def write(self, data: bytes) -> None:
+    def write(self, text: Text) -> None:
         if self._is_blocked:  # that cut a line short, and the reader has been given the end of the file
-            self._num_lost += data.count(b"\n")
+            self._num_lost += text.count_lines()
             return
         try:
             file = self._file = self._file or FileIO(self._path, "a", opener=_open)
-            size = os.fstat(file.fileno()).st_size
-            try:
-                self._append(file, data)
-            except OSError:
-                with suppress(OSError):  # a pipe cannot be cut
-                    file.truncate(size)
-                raise
+            self._append(file, text)
             if not self._has_all:  # a user may move a record's file away
+                size = os.fstat(file.fileno()).st_size
                 self.close()
-                if size + len(data) > MAX_BYTES:
+                if size > MAX_BYTES:
                     self._path.replace(self._path.with_suffix(".1.jsonl"))
         except OSError as error:
-            self._num_lost += data.count(b"\n")
+            self._num_lost += text.count_lines()
             self._cause = "nothing reads it" if error.errno in (errno.ENXIO, errno.EPIPE) else str(error.strerror)
             self.close()
 

@@ -82,14 +82,14 @@ class PuschLines:
             if name in ("partial", "lost"):  # the slot loop's own records count what it skipped
                 counters[f"incomplete.{name}"] += len(chosen)
             if not parts:
-                make = partial(self._unmeasured_lines, chosen, [*stamps, f'"{name}"', "null"])
-                yield Lines(make, len(chosen), _LINE_BYTES * len(chosen))
+                append_to = partial(self._fill_unmeasured, chosen, [*stamps, f'"{name}"', "null"])
+                yield Lines(append_to, len(chosen), _LINE_BYTES * len(chosen))
                 continue
             records = b"".join(parts)
             counters["pusch.received"] += len(chosen)
             counters.update(dict(zip(_COUNTED, self._printer.count(chosen, records), strict=True)))
-            make = partial(self._printer.lines, chosen, records, [*stamps, f'"{name}"', '"gpu"'])
-            yield Lines(make, len(chosen), _LINE_BYTES * len(chosen) + 2 * len(records))
+            append_to = partial(self._printer.print, chosen, records, [*stamps, f'"{name}"', '"gpu"'])
+            yield Lines(append_to, len(chosen), _LINE_BYTES * len(chosen) + 2 * len(records))
 
-    def _unmeasured_lines(self, jobs: list[int], words: list[str]) -> bytes:
-        return _native.fill("".join(map(self._templates.__getitem__, jobs)), words, b"").encode()
+    def _fill_unmeasured(self, jobs: list[int], words: list[str], text: _native.Text) -> None:
+        text.fill("".join(map(self._templates.__getitem__, jobs)), words, b"")

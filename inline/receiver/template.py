@@ -1,4 +1,4 @@
-"""The marks of a template of indications, which `_native.fill` replaces."""
+"""The marks of a template of indications, which `Text.fill` replaces."""
 
 import json
 from collections.abc import Mapping

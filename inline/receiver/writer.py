@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from inline import _native
+from inline._native import Text
 from inline.receiver.journal import Journal
 from inline.receiver.results import Result
 from inline.receiver.write_queue import Lines, WriteQueue
@@ -45,12 +45,13 @@ def _form(found: list[tuple[_Known, int]]) -> _Form:
     return _Form(found[0][0].example, templates, sum(len(known.example.rntis) for known, _ in found), records, counts)
 
 
-def _fill(templates: list[str], stamps: list[str], records: bytes) -> bytes:
-    return _native.fill("".join(templates), stamps, records).encode()
+def _fill(templates: list[str], stamps: list[str], records: bytes, text: Text) -> None:
+    text.fill("".join(templates), stamps, records)
 
 
-def _encode(results: list[Result]) -> bytes:
-    return "".join(result.lines() for result in results).encode()
+def _append(results: list[Result], text: Text) -> None:
+    for result in results:
+        text.append(result.lines())
 
 
 def _record_bytes(result: Result) -> int:
@@ -99,8 +100,8 @@ class Writer:
         is_taken, forms = self._forms(keys.tobytes() + (places - places[0]).tobytes())
         for form in forms:
             records = b"".join(map(self._memory[int(places[0]) :].__getitem__, form.records))
-            make = partial(_fill, form.templates, replace(form.example, slot=slot).stamps(), records)
-            self._added.append(Lines(make, form.num_lines, _size_bytes(form.num_lines, len(records))))
+            fill = partial(_fill, form.templates, replace(form.example, slot=slot).stamps(), records)
+            self._added.append(Lines(fill, form.num_lines, _size_bytes(form.num_lines, len(records))))
             self._counters.update(form.counts)
         return is_taken
 
@@ -118,7 +119,7 @@ class Writer:
         if results:
             num_lines = sum(len(result.rntis) for result in results)
             size_bytes = _size_bytes(num_lines, sum(map(_record_bytes, results)))
-            batch.insert(0, Lines(partial(_encode, results), num_lines, size_bytes))
+            batch.insert(0, Lines(partial(_append, results), num_lines, size_bytes))
         self._queue.put(batch)
         if wait:
             self._queue.flush()

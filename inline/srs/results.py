@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from inline import _native
+from inline._native import Text
 from inline.receiver.results import Indication, Result
 from inline.receiver.template import SKIP, STAMPS, VALUE, with_marks
 
@@ -49,7 +49,9 @@ class SrsResult(Result):
 
     def lines(self) -> str:
         """Return the indications as JSON Lines. Soundings are many, so a template replaces the encoder."""
-        return _native.fill(self.template(), self.stamps(), b"" if self.records is None else self.records.tobytes())
+        text = Text()
+        text.fill(self.template(), self.stamps(), b"" if self.records is None else self.records.tobytes())
+        return str(text)
 
     def template(self) -> str:
         start, records = with_marks(self._line({}), STAMPS)[:-2], self.records

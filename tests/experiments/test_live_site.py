@@ -5,6 +5,7 @@ import pytest
 
 from experiments import live_site
 from experiments.indications import Judge, tallied
+from inline._native import Text
 from inline.receiver.journal import Journal
 from tests.inline.receiver.air import SMALL, Air
 
@@ -35,7 +36,7 @@ def test_lines_through_a_pipe_are_counted_but_for_their_times(tmp_path):
     line = '{"cell":%d,"frame":%d,"slot":4,"time_s":0.%d,"pdu":"' + "ab" * 5000 + '"}\n'
     with tallied(tmp_path / "pipe") as lines:
         journal = Journal(tmp_path / "pipe", has_all=True)
-        journal.write("".join(line % (n % 3 > 0, n, n) for n in range(300)).encode())
+        journal.write(Text("".join(line % (n % 3 > 0, n, n) for n in range(300))))
         journal.close()
     counts = {json.loads(each)["cell"]: (list(json.loads(each)), count) for each, count in lines.items()}
     assert counts == {0: (["cell", "slot", "pdu"], 100), 1: (["cell", "slot", "pdu"], 200)}

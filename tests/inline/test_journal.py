@@ -1,4 +1,5 @@
 import os
+import resource
 import subprocess
 from pathlib import Path
 from types import SimpleNamespace
@@ -6,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from cotenant.base.errors import InputError
+from inline._native import Text
 from inline.receiver import journal
 from inline.receiver.journal import Journal
 
@@ -13,7 +15,7 @@ from inline.receiver.journal import Journal
 def test_a_second_radio_goes_on_in_the_same_file_until_it_is_full(tmp_path, monkeypatch):
     monkeypatch.setattr(journal, "MAX_BYTES", 3)
     for line in "abcde":
-        Journal(tmp_path / "found.jsonl").write(f"{line}\n".encode())
+        Journal(tmp_path / "found.jsonl").write(Text(f"{line}\n"))
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {
         "found.1.jsonl": "c\nd\n",
         "found.jsonl": "e\n",
@@ -22,23 +24,36 @@ def test_a_second_radio_goes_on_in_the_same_file_until_it_is_full(tmp_path, monk
 
 def test_a_full_disk_loses_lines_and_says_so():
     full = Journal(Path("/dev/full"))
-    full.write(b"a\nb\n")
+    full.write(Text("a\nb\n"))
     assert full.failures() == ["2 indications are not in /dev/full: No space left on device"]
+
+
+def test_a_file_that_fills_up_keeps_only_whole_lines(tmp_path):
+    own, limits = Journal(path := tmp_path / "found.jsonl"), resource.getrlimit(resource.RLIMIT_FSIZE)
+    own.write(Text("a\nb\n"))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (7, limits[1]))
+    try:
+        own.write(Text("c\ndd\n"))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    own.write(Text("e\n"))
+    assert path.read_text() == "a\nb\ne\n"
+    assert own.failures() == [f"2 indications are not in {path}: File too large"]
 
 
 def test_a_pipe_gets_lines_only_while_something_reads_it(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     journal.check_path(pipe)
     own = Journal(pipe, has_all=True)
-    own.write(b"a\n")
+    own.write(Text("a\n"))
     for line in (b"b\n", b"c\n"):  # a reader may come back
         reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
-        own.write(line)
+        own.write(Text(line.decode()))
         assert os.read(reader, 9) == line
         with pytest.raises(BlockingIOError):  # and not the end of the file
             os.read(reader, 9)
         os.close(reader)
-        own.write(b"d\n")
+        own.write(Text("d\n"))
     assert own.failures() == [f"3 indications are not in {pipe}: nothing reads it"]
 
 
@@ -48,9 +63,9 @@ def test_a_reader_that_stops_holds_nothing_up(monkeypatch):
     path = journal.for_any_process(Path(f"/dev/fd/{writer}"))
     subprocess.run(["sh", "-c", f"echo a > {path}"], check=True)
     own = Journal(path, has_all=True)
-    own.write(b"b" * (1 << 21) + b"\n")
+    own.write(Text("b" * (1 << 21) + "\n"))
     assert os.read(reader, 1 << 20).startswith(b"a\nb")
-    own.write(b"c\n")
+    own.write(Text("c\n"))
     assert own.failures() == [f"2 indications are not in {path}: its reader took none for 0.01 s"]
     os.close(writer)
     assert not os.read(reader, 1)

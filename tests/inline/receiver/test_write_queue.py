@@ -9,26 +9,31 @@ from inline.receiver.journal import Journal
 from inline.receiver.write_queue import MAX_BYTES, Lines, WriteQueue
 
 
+def lines(characters, size_bytes=1, first=bool):
+    return Lines(lambda text: (first(), text.append(characters)), characters.count("\n"), size_bytes)
+
+
 def test_batches_keep_their_order_though_a_later_one_is_made_first(tmp_path):
     is_made = threading.Event()
     with closing(WriteQueue(Journal(tmp_path / "found"))) as queue:
-        queue.put([Lines(lambda: is_made.wait(60) and b"a\n", 1, 2), Lines(lambda: b"b\n", 1, 2)])
-        queue.put([Lines(lambda: is_made.set() or b"c\n", 1, 2)])
+        queue.put([lines("a\n", first=lambda: is_made.wait(60)), lines("b\n")])
+        queue.put([lines("c\n", first=is_made.set)])
+        queue.put(lines(f"{number}\n", 1 << 20) for number in range(99))
         queue.flush()
-    assert (tmp_path / "found").read_text() == "a\nb\nc\n"
+    assert (tmp_path / "found").read_text() == "a\nb\nc\n" + "".join(f"{number}\n" for number in range(99))
     assert not queue.failures()
 
 
 def test_what_does_not_fit_is_dropped_and_later_lines_are_written(tmp_path):
     journal, may_write = Journal(path := tmp_path / "found"), threading.Event()
     write = journal.write
-    journal.write = lambda data: may_write.wait(60) and write(data)
+    journal.write = lambda text: may_write.wait(60) and write(text)
     with closing(WriteQueue(journal)) as queue:
         for _ in range(5000):
-            queue.put([Lines(lambda: b"a\nb\n", 2, MAX_BYTES // 4)])
+            queue.put([lines("a\nb\n", MAX_BYTES // 4)])
         may_write.set()
         queue.flush()
-        queue.put([Lines(lambda: b"c\n", 1, 2)])
+        queue.put([lines("c\n")])
         queue.flush()
     assert path.read_text() == "a\nb\n" * 4 + "c\n"
     assert queue.failures() == [f"9,992 indications are not in {path}: they came faster than it took them"]
@@ -36,6 +41,6 @@ def test_what_does_not_fit_is_dropped_and_later_lines_are_written(tmp_path):
 
 def test_an_error_in_making_lines_reaches_the_caller(tmp_path):
     with closing(WriteQueue(Journal(tmp_path / "found"))) as queue:
-        queue.put([Lines(lambda: 1 // 0, 1, 2)])
+        queue.put([lines("a\n", first=lambda: 1 // 0)])
         with pytest.raises(ZeroDivisionError):
             queue.flush()

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from inline import _native
+from inline._native import Text
 from inline.receiver.backlog import NO_LIMIT
 from inline.receiver.diagnosis import summarise
 from inline.receiver.intake import Intake
@@ -67,7 +67,7 @@ def test_occasions_with_no_measures_need_no_result_each(tmp_path, status, loss, 
 
 def test_pusch_that_the_record_does_not_take_is_counted(tmp_path):
     writer = Writer(Journal(tmp_path / "found"), np.zeros(0, np.uint8), counters := Counter())
-    writer.add([Lines(lambda: b"a\n", 1, 10**12), Lines(lambda: b"b\nc\n", 2, 4)])
+    writer.add([Lines(lambda text: text.append("a\n"), 1, 10**12), Lines(lambda text: text.append("b\nc\n"), 2, 4)])
     writer.write([], wait=True)
     writer.close()
     assert (tmp_path / "found").read_text() == "a\n"
@@ -78,6 +78,8 @@ def test_numbers_are_written_as_python_would():
     values = np.random.default_rng(0).integers(0, 2**32, 20_000, np.uint32).view(np.float32)
     values[:7] = 0, -0.0, 1e7, 1e-5, 9999999.5, np.inf, np.nan
     expected = [f"{each:.7g}" if np.isfinite(each) else "null" for each in values.tolist()]
-    assert _native.fill(f"{VALUE} " * len(values), [], values.tobytes()).split() == expected
+    text = Text()
+    text.fill(f"{VALUE} " * len(values), [], values.tobytes())
+    assert str(text).split() == expected
     with pytest.raises(IndexError):
-        _native.fill(SKIP + VALUE, [], bytes(4))
+        text.fill(SKIP + VALUE, [], bytes(4))
