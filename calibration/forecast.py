@@ -14,7 +14,7 @@ from cotenant.scenarios.scenario import MAX_CELLS
 from cotenant.scheduler.slots import Length
 from cotenant.scheduler.workload import Workload
 from cotenant.sizer.choice import Choice, Sizer
-from cotenant.sizer.policy import GOVERNED_SLOWDOWN, THROTTLED_SLOWDOWN
+from cotenant.sizer.policy import GOVERNED_SLOWDOWN, THROTTLED_SLOWDOWN, plan_together
 
 _USED_RESERVE = 1 / 3  # what the slowest slots take of their reserve, as `Prediction::excess` in native/sizer.h has it
 
@@ -100,6 +100,8 @@ class Planner:
 
     def __init__(self, classes: Sequence[PlannedClass], num_cells: int) -> None:
         self.classes, self._num_cells = classes, num_cells
+        for own, plan in zip(classes, plan_together([each.plan for each in classes]), strict=True):
+            own.sizer, own.is_governed = plan
 
     def _usage(self, sizers: Sequence[Sizer], slots: Mapping[Slot, int], relief: float) -> Usage:
         first, held_us, busy_us = self.classes[0], 0.0, defaultdict[int, float](float)

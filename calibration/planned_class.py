@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import replace
+from functools import cache, partial
 from itertools import cycle
 from typing import NamedTuple
 
@@ -69,7 +70,8 @@ class PlannedClass:
         tiers, self._unit_bytes = wanted_tiers(card.num_sms, sm_step), worst_bytes / max(sum(workload.worst_counts), 1)
         policy.check_tier(tiers, card.name)
         model, self._columns = card.model(workload.kinds, policy.deadline_us, self._unit_bytes), [*tiers, card.num_sms]
-        self.sizer, self.is_governed = policy.plan(model, workload, tiers, card.num_sms, can_govern=True)
+        self.plan = cache(partial(policy.plan, model, workload, tiers, card.num_sms, True))
+        self.sizer, self.is_governed = self.plan(False)
         alone, contended, held = (curve.table(self._columns) for curve in (model.alone, model.contended, model.held))
         # The native sizer sums a table far faster than NumPy does. These two have no margins, and choose nothing.
         self._alone = replace(self.sizer, no_hold=alone, held=alone).native

@@ -26,7 +26,7 @@ from cotenant.scheduler.slots import PAIRED_DTYPE, RECORD_DTYPE, Countdown, Leng
 from cotenant.scheduler.timetable import Timetable, TimetableFiles
 from cotenant.scheduler.workload import PacketDrivenWorkload, SlotWork, Workload, WorkloadSpec, failures_of
 from cotenant.sizer.model import LatencyModel
-from cotenant.sizer.policy import DEFAULT_LOOKAHEAD_SLOTS, MAX_LOOKAHEAD_SLOTS, Plan, Policy
+from cotenant.sizer.policy import DEFAULT_LOOKAHEAD_SLOTS, MAX_LOOKAHEAD_SLOTS, Plan, Policy, plan_together
 
 # A slot's first load comes about 10 µs after its release, which is most of the time that traffic needs to drain.
 DRAIN_NS = 2_000
@@ -93,13 +93,10 @@ class _Radio:
             self._run(run, period_us, True, False, Counter())
         elif request["type"] == "run":
             workload, policy = self._workload, Policy.from_json(request["policy"])
-            model = LatencyModel.from_json(request["model"])
-            (sizer, is_governed), second_sizer, second_us = self._plan(policy, model, workload), None, 0.0
-            if workload.second:
-                assert model.second
-                second_us = workload.second.deadline_us
-                plan = self._plan(replace(policy, deadline_us=second_us), model.second, workload.second.workload)
-                second_sizer, is_governed = plan.sizer.native, is_governed or plan.is_governed
+            plans = self._plans(policy, LatencyModel.from_json(request["model"]))
+            sizer, is_governed = plans[0]
+            second_sizer = plans[1].sizer.native if workload.second else None
+            second_us = workload.second.deadline_us if workload.second else 0.0
             lookahead = max(policy.lookahead_slots, min(workload.notice_slots or 0, MAX_LOOKAHEAD_SLOTS))
             pace = _pace(workload.slot_us, policy.deadline_us, lookahead, second_us)
             length = Length(**request["length"])
@@ -110,8 +107,17 @@ class _Radio:
                 run = partial(self._runner.run, steps, pace, sizer.native, self._core, second_sizer=second_sizer)
             self._run(run, workload.slot_us, is_governed, policy.mode != Mode.BEAVER, Counter(request["counters"]))
 
-    def _plan(self, policy: Policy, model: LatencyModel, workload: Workload) -> Plan:
-        plan = policy.plan(model, workload, self._runner.tiers, self._gpu.info.num_sms, self._sensor is not None)
+    def _plans(self, policy: Policy, model: LatencyModel) -> list[Plan]:
+        classes = [partial(self._plan, policy, model, self._workload)]
+        if second := self._workload.second:
+            assert model.second
+            own = replace(policy, deadline_us=second.deadline_us)
+            classes.append(partial(self._plan, own, model.second, second.workload))
+        return plan_together(classes)
+
+    def _plan(self, policy: Policy, model: LatencyModel, workload: Workload, is_governed: bool) -> Plan:
+        tiers, num_sms = self._runner.tiers, self._gpu.info.num_sms
+        plan = policy.plan(model, workload, tiers, num_sms, self._sensor is not None, is_governed)
         return plan._replace(sizer=replace(plan.sizer, least_drift=0)) if workload.may_end_early else plan
 
     def _follow(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -41,6 +41,12 @@ class SharingConfig:
 class Plan(NamedTuple):
     sizer: Sizer
     is_governed: bool
+
+
+def plan_together(classes: Sequence[Callable[[bool], Plan]]) -> list[Plan]:
+    """Plan a card's deadline classes, each by whether it is governed. If one has it governed, all are sized so."""
+    plans = [plan(False) for plan in classes]
+    return [plan(True) for plan in classes] if len({each.is_governed for each in plans}) > 1 else plans
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,18 +121,29 @@ class Policy:
         return self.file.tabulate(sizing, sizer) if self.file else sizer
 
     def plan(
-        self, model: LatencyModel, workload: Demand, tiers: Sequence[int], total_sms: int, can_govern: bool
+        self,
+        model: LatencyModel,
+        workload: Demand,
+        tiers: Sequence[int],
+        total_sms: int,
+        can_govern: bool,
+        is_governed: bool = False,
     ) -> Plan:
-        """Size for a throttled card, or govern its power: whichever leaves the co-tenant more."""
+        """Size for a throttled card, or govern its power: whichever leaves the co-tenant more.
+
+        There is no such choice if the card ``is_governed`` for another deadline class.
+        """
         sizer, worst = partial(self.sizer, model, workload, [*tiers, total_sms]), workload.worst_counts
+        wait_us = workload.arrival_us if workload.rooms_us else 0  # queued work waits for the rest of its slot
 
         def rank(sizer: Sizer, most: float) -> tuple[float, bool, float]:
+            sizer = replace(sizer, deadline_us=sizer.deadline_us - wait_us)
             tail_us, claimed_us = (
                 sizer.tail_us(worst, it) for it in (sizer.choose(worst), Choice(sizer.worst_tier, False))
             )
-            is_claim_safe = len(sizer.tiers) == 1 or claimed_us <= self.deadline_us
+            is_claim_safe = len(sizer.tiers) == 1 or claimed_us <= sizer.deadline_us
             kept = sizer.kept(workload.usual_counts(), workload.period_us)
-            return -max(tail_us, self.deadline_us), is_claim_safe, min(most, kept)
+            return -max(tail_us, sizer.deadline_us), is_claim_safe, min(most, kept)
 
         if self.mode == Mode.RADIO_ONLY:  # nothing lowers the clock
             return Plan(sizer(0), False)
@@ -134,7 +151,7 @@ class Policy:
             return Plan(sizer(GOVERNED_SLOWDOWN), False)
         throttled = sizer(THROTTLED_SLOWDOWN)
         governed = sizer(GOVERNED_SLOWDOWN) if self.mode == Mode.FULL and can_govern else None
-        if governed and rank(governed, _MOST_KEPT_WHEN_GOVERNED) > rank(throttled, 1):
+        if governed and (is_governed or rank(governed, _MOST_KEPT_WHEN_GOVERNED) > rank(throttled, 1)):
             return Plan(governed, True)
         return Plan(throttled, False)
 

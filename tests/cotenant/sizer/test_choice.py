@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import pytest
 from hypothesis import given, settings
@@ -9,7 +10,7 @@ from cotenant.base.modes import Mode
 from cotenant.sizer.choice import Choice, Response, Sizer
 from cotenant.sizer.demand import Demand, Kind
 from cotenant.sizer.model import Coefficients, Curve, LatencyModel
-from cotenant.sizer.policy import Policy
+from cotenant.sizer.policy import GOVERNED_SLOWDOWN, Policy, plan_together
 
 TIERS = list(range(8, 121, 8))
 COLUMNS = [*TIERS, 132]
@@ -196,6 +197,32 @@ def test_work_that_outlasts_its_slot_is_sized_over_its_period(tmp_path):
     assert (plan.sizer.choose([13]), plan.is_governed) == ((88, False), True)
     assert 500 < plan.sizer.tail_us([13], Choice(88, False)) <= 1500
     assert plan.sizer.kept(workload.usual_counts(), workload.period_us) > 0.4
+
+
+@pytest.mark.parametrize(
+    ("arrival_us", "rooms_us", "is_governed"), [(0, (2500,), False), (500, (), False), (500, (2500,), True)]
+)
+def test_the_power_is_governed_for_work_that_fits_a_throttled_card_only_if_it_never_waits(
+    arrival_us, rooms_us, is_governed
+):
+    """A site's live PUSCH waits for the rest of its slot, and would otherwise take the whole card."""
+    demand = type("Live", (Demand,), {"arrival_us": arrival_us, "period_us": 25_000, "rooms_us": rooms_us})()
+    demand.kinds = (Kind("cell", 13),)
+    model = LatencyModel(*(curve((10, (total_us - 10) * 132 / 13, 0, 140)) for total_us in (450, 520, 460, 100)))
+    plan = Policy(Mode.FULL, 1500).plan(model, demand, TIERS, 132, can_govern=True)
+    assert plan.is_governed == is_governed
+    tier, _, _, tail_us = plan.sizer.native.size([13], 500, 2500)
+    assert (tier < 132 and 500 + tail_us <= 1500) == is_governed
+
+
+@pytest.mark.parametrize(
+    ("cells", "slowdown"), [((1, 1), 1), ((1, 30), GOVERNED_SLOWDOWN), ((30, 1), GOVERNED_SLOWDOWN)]
+)
+def test_all_deadline_classes_are_sized_for_one_clock(cells, slowdown):
+    plans = plan_together(
+        [partial(Policy(Mode.FULL, 500).plan, MODEL, steady(each), TIERS, 132, True) for each in cells]
+    )
+    assert [(each.is_governed, each.sizer.usual_share) for each in plans] == [(slowdown < 1, 1 / (1 + slowdown))] * 2
 
 
 def test_without_a_power_sensor_it_sizes_for_half_the_clock():
