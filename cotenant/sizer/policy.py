@@ -44,7 +44,10 @@ class Plan(NamedTuple):
 
 
 def plan_together(classes: Sequence[Callable[[bool], Plan]]) -> list[Plan]:
-    """Plan a card's deadline classes, each by whether it is governed. If one has it governed, all are sized so."""
+    """Return a plan for each of a card's deadline classes. If any needs the power governed, all are sized for that.
+
+    Each of ``classes`` is a `Policy.plan` that lacks only ``is_governed``.
+    """
     plans = [plan(False) for plan in classes]
     return [plan(True) for plan in classes] if len({each.is_governed for each in plans}) > 1 else plans
 

@@ -172,6 +172,7 @@ class Intake:
         is_skipped = (plans["backend"] == FALLBACK) & bool(self.worker and not self.worker.has_room)
         needs_no_cpu = (plans["backend"] == GPU) | (statuses == LOST) | is_skipped
         is_usual = is_left & needs_no_cpu & (occasions["periodic"] != _SCHEDULED)
+        # The writer has a template for each periodic occasion and status.
         keys = (_SKIPPED + 1) * occasions["periodic"] + np.where(is_skipped, _SKIPPED, statuses).astype(np.uint32)
         if self.writer and is_usual.any():
             is_left[is_usual] = ~self.writer.take(slot, keys[is_usual], occasions["result"][is_usual])

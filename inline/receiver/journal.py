@@ -84,12 +84,11 @@ class Journal:
             self._cause = "nothing reads it" if error.errno in (errno.ENXIO, errno.EPIPE) else str(error.strerror)
             self.close()
 
-    def lacks(self, num_lines: int, cause: str) -> str:
-        """Return the message that so many lines were lost."""
+    def describe_loss(self, num_lines: int, cause: str) -> str:
         return f"{num_lines:,} indications are not in {self._path}: {cause}"
 
     def failures(self) -> list[str]:
-        return [self.lacks(self._num_lost, self._cause)] if self._num_lost else []
+        return [self.describe_loss(self._num_lost, self._cause)] if self._num_lost else []
 
     def close(self) -> None:
         if self._file:

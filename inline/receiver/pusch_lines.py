@@ -18,7 +18,7 @@ from inline.pusch.job import PuschJob
 from inline.pusch.reception import PuschResult
 from inline.pusch.results import record_dtype
 from inline.receiver.plans import FALLBACK, LOST, PUSCH_KERNEL, STATUSES, UNHEARD
-from inline.receiver.template import STAMPS, with_marks
+from inline.receiver.template import STAMPS, fill, with_marks
 from inline.receiver.write_queue import Lines
 
 _FORM_DTYPE = np.dtype(
@@ -82,7 +82,8 @@ class PuschLines:
             if name in ("partial", "lost"):  # the slot loop's own records count what it skipped
                 counters[f"incomplete.{name}"] += len(chosen)
             if not parts:
-                append_to = partial(self._fill_unmeasured, chosen, [*stamps, f'"{name}"', "null"])
+                templates = [self._templates[job] for job in chosen]
+                append_to = partial(fill, templates, [*stamps, f'"{name}"', "null"], b"")
                 yield Lines(append_to, len(chosen), _LINE_BYTES * len(chosen))
                 continue
             records = b"".join(parts)
@@ -90,6 +91,3 @@ class PuschLines:
             counters.update(dict(zip(_COUNTED, self._printer.count(chosen, records), strict=True)))
             append_to = partial(self._printer.print, chosen, records, [*stamps, f'"{name}"', '"gpu"'])
             yield Lines(append_to, len(chosen), _LINE_BYTES * len(chosen) + 2 * len(records))
-
-    def _fill_unmeasured(self, jobs: list[int], words: list[str], text: _native.Text) -> None:
-        text.fill("".join(map(self._templates.__getitem__, jobs)), words, b"")

@@ -10,7 +10,7 @@ from inline._native import Text
 from inline.receiver.journal import Journal
 
 MAX_BYTES = 1 << 30
-"""Of lines that wait, which is two seconds of a site's. Any more are dropped."""
+"""The most that may wait to be written, which is two seconds of a site's lines. Any more are dropped."""
 
 _THREADS = 4  # a site keeps one or two busy
 _BATCH_BYTES = 4 << 20
@@ -74,7 +74,7 @@ class WriteQueue:
             self._pop()
 
     def failures(self) -> list[str]:
-        slow = [self._journal.lacks(self._num_dropped, "they came faster than it took them")]
+        slow = [self._journal.describe_loss(self._num_dropped, "they came faster than it took them")]
         return self._journal.failures() + slow * bool(self._num_dropped)
 
     def close(self) -> None:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from inline._native import Text
 from inline.receiver.journal import Journal
 from inline.receiver.results import Result
+from inline.receiver.template import fill
 from inline.receiver.write_queue import Lines, WriteQueue
 
 _MAX_FORMS = 1024  # each slot of the period has one, and lost packets make more
@@ -23,7 +24,7 @@ class _Known(NamedTuple):
 
     example: Result
     template: str
-    size_bytes: int
+    record_bytes: int
     counts: Counter[str]
 
 
@@ -41,12 +42,8 @@ def _form(found: list[tuple[_Known, int]]) -> _Form:
     templates, counts = [known.template for known, _ in found], Counter[str]()
     for known, _ in found:
         counts.update(known.counts)
-    records = [slice(place, place + known.size_bytes) for known, place in found]
+    records = [slice(place, place + known.record_bytes) for known, place in found]
     return _Form(found[0][0].example, templates, sum(len(known.example.rntis) for known, _ in found), records, counts)
-
-
-def _fill(templates: list[str], stamps: list[str], records: bytes, text: Text) -> None:
-    text.fill("".join(templates), stamps, records)
 
 
 def _append(results: list[Result], text: Text) -> None:
@@ -67,7 +64,7 @@ class Writer:
 
     Twenty cells have over 30,000 occasions a second, and Python cannot make a `Result` of each. So once an occasion
     that repeats has given one whose lines need only their numbers filled in, its later records go straight to them.
-    That holds for those with no measures too, or a run that had once fallen behind would never catch up.
+    That holds for those with no measures too, or a run that had fallen behind would fall further behind.
     """
 
     def __init__(self, journal: Journal, memory: NDArray[np.uint8], counters: Counter[str]) -> None:
@@ -100,8 +97,8 @@ class Writer:
         is_taken, forms = self._forms(keys.tobytes() + (places - places[0]).tobytes())
         for form in forms:
             records = b"".join(map(self._memory[int(places[0]) :].__getitem__, form.records))
-            fill = partial(_fill, form.templates, replace(form.example, slot=slot).stamps(), records)
-            self._added.append(Lines(fill, form.num_lines, _size_bytes(form.num_lines, len(records))))
+            append_to = partial(fill, form.templates, replace(form.example, slot=slot).stamps(), records)
+            self._added.append(Lines(append_to, form.num_lines, _size_bytes(form.num_lines, len(records))))
             self._counters.update(form.counts)
         return is_taken
 
@@ -115,12 +112,12 @@ class Writer:
 
     def write(self, results: list[Result], *, wait: bool) -> None:
         """Start to write ``results``, and those that have been taken. With ``wait``, return when all is written."""
-        batch, self._added = self._added, []
+        all_lines, self._added = self._added, []
         if results:
             num_lines = sum(len(result.rntis) for result in results)
             size_bytes = _size_bytes(num_lines, sum(map(_record_bytes, results)))
-            batch.insert(0, Lines(partial(_append, results), num_lines, size_bytes))
-        self._queue.put(batch)
+            all_lines.insert(0, Lines(partial(_append, results), num_lines, size_bytes))
+        self._queue.put(all_lines)
         if wait:
             self._queue.flush()
 

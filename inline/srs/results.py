@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from inline._native import Text
 from inline.receiver.results import Indication, Result
-from inline.receiver.template import SKIP, STAMPS, VALUE, with_marks
+from inline.receiver.template import SKIP, STAMPS, VALUE, unquoted
 
 _SCALARS = ("epre_db", "rsrp_db", "noise_variance", "time_alignment_s")
 _UNMEASURED = "".join(f'"{name}":null,' for name in _SCALARS) + '"channel":null}\n'
@@ -54,7 +54,7 @@ class SrsResult(Result):
         return str(text)
 
     def template(self) -> str:
-        start, records = with_marks(self._line({}), STAMPS)[:-2], self.records
+        start, records = unquoted(self._line(STAMPS), STAMPS)[:-2], self.records
         measures = _UNMEASURED if records is None else _measures(*records["channel"].shape[1:], records.itemsize)
         return "".join([f'{start},"rnti":{rnti},{measures}' for rnti in self.rntis])
 
