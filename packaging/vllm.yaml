@@ -1,4 +1,4 @@
-# vLLM's stock image as a co-tenant. It has no /dev/shm of its own, because MPS needs the one that the plugin mounts.
+# vLLM's stock image as a co-tenant.
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: vllm}
@@ -22,6 +22,8 @@ spec:
             limits: {cotenant/gpu-gib: 24}
           ports: [{name: http, containerPort: 8000}]
           readinessProbe: {httpGet: {path: /health, port: http}}
+          volumeMounts: [{name: shm, mountPath: /dev/shm}]
+      volumes: [{name: shm, emptyDir: {medium: Memory}}]
 ---
 apiVersion: v1
 kind: Service

@@ -121,6 +121,8 @@ def test_pods_share_a_card_through_upgrades_deletions_and_restarts(values, share
         assert f"Insufficient {RESOURCE}" in lab.get("pod", "third")["status"]["conditions"][0]["message"]
         lab("kubectl", "delete", "pod", "third")
         assert lab("kubectl", "exec", "second", "--", "ls", "/cotenant/pod").split() == ["environment", "shim.sock"]
+        lab("kubectl", "exec", "first", "--", "touch", "/dev/shm/first")
+        assert not lab("kubectl", "exec", "second", "--", "ls", "/dev/shm")
 
         # One is deleted with kernels in flight.
         lab("kubectl", "delete", "pod", "first", "--timeout", "20s")

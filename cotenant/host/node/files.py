@@ -18,9 +18,6 @@ from typing import NamedTuple
 from cotenant.base.storage import write_whole
 from cotenant.tenants import preload
 
-SHARED_MEMORY = "/dev/shm/cotenant"
-"""The machine's folder that is /dev/shm for the MPS daemons and all their clients. The chart mounts it too."""
-
 _IN_POD = "/cotenant"
 _LIBRARIES = ("libpod.so", preload.SHIM.name)  # in this order, since the first one's hooks call the second's
 
@@ -74,5 +71,4 @@ def mounts(root: Path, uuid: str, name: str) -> list[Mount]:
         Mount(f"{_IN_POD}/pod", str(root / uuid / "pods" / name), True),
         Mount(f"{_IN_POD}/tuning", str(root / uuid / "tuning" / name), False),
         Mount("/etc/ld.so.preload", str(root / "ld.so.preload"), True),
-        Mount("/dev/shm", SHARED_MEMORY, False),
     ]

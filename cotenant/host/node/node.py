@@ -3,7 +3,6 @@
 import fcntl
 import os
 import select
-import stat
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -34,8 +33,6 @@ def _take_folder(root: Path, stack: ExitStack) -> None:
     except BlockingIOError:
         raise UnavailableError(f"{root}: another `cotenant node` is serving pods from this folder") from None
     files.install_libraries(root)
-    if stat.S_IMODE((shared := Path("/dev/shm")).stat().st_mode) != 0o1777:  # as the kubelet makes a hostPath
-        shared.chmod(0o1777)
 
 
 def _handle(cards: Sequence[Card], request: dict[str, Any]) -> dict[str, Any]:

@@ -60,7 +60,7 @@ spec:
       volumes:
         - {name: state, hostPath: {path: /var/lib/cotenant, type: DirectoryOrCreate}}
         - {name: cache, hostPath: {path: /var/cache/cotenant, type: DirectoryOrCreate}}
-        - {name: shm, hostPath: {path: /dev/shm/cotenant, type: DirectoryOrCreate}}
+        - {name: shm, emptyDir: {medium: Memory}}
         # The locks of cards and cores are on this device, so a host outside Kubernetes sees them too.
         - {name: locks, hostPath: {path: /dev/full, type: CharDevice}}
         - {name: files, configMap: {name: {{ .Release.Name }}-files}}
