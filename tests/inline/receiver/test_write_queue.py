@@ -39,6 +39,17 @@ def test_what_does_not_fit_is_dropped_and_later_lines_are_written(tmp_path):
     assert queue.failures() == [f"9,992 indications are not in {path}: they came faster than it took them"]
 
 
+def test_lines_that_come_while_all_threads_are_busy_take_one_turn(tmp_path):
+    journal, may_write, sizes = Journal(tmp_path / "found"), threading.Event(), []
+    journal.write = lambda text: may_write.wait(60) and sizes.append(text.count_lines())
+    with closing(WriteQueue(journal)) as queue:
+        for _ in range(1000):
+            queue.put([lines("a\n")])
+        may_write.set()
+        queue.flush()
+    assert sizes == [1, 1, 1, 1, 996]
+
+
 def test_an_error_in_making_lines_reaches_the_caller(tmp_path):
     with closing(WriteQueue(Journal(tmp_path / "found"))) as queue:
         queue.put([lines("a\n", first=lambda: 1 // 0)])
