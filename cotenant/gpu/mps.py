@@ -13,17 +13,9 @@ from cotenant.base.errors import UnavailableError
 
 CONTROL = "nvidia-cuda-mps-control"
 _DEFAULT_PIPES = "/tmp/nvidia-mps"
+_MAX_FOLDER_BYTES = 107 - len("/control_privileged")  # by the longest name of a socket
 _TIMEOUT_S = 30
 _PAUSES_S = (0.02, 0.05, 0.1, 0.2, 0.4, 0.8, 1.5)
-
-
-def empty_folder(folder: Path) -> None:
-    """Delete what is in a folder, and follow no link. A mount of a folder that was made anew would stay empty."""
-    for entry in folder.iterdir():
-        if entry.is_dir() and not entry.is_symlink():
-            shutil.rmtree(entry, ignore_errors=True)
-        else:
-            entry.unlink(missing_ok=True)
 
 
 class Mps:
@@ -37,7 +29,7 @@ class Mps:
         if program is None:
             raise UnavailableError(f"{CONTROL} is not on PATH; it comes with the NVIDIA driver's compute utilities")
         self._program = program
-        self._folder: Path | None = None  # of the logs, if the daemon is ours
+        self._folder: Path | None = None  # of the pipes and logs, if the daemon is ours
         self._options: list[str] = []
         # MPS renumbers the cards, so only the UUID means the same to the daemon and its clients.
         self.environment = {**os.environ, "CUDA_VISIBLE_DEVICES": gpu_uuid}
@@ -57,11 +49,11 @@ class Mps:
                 raise
 
     @classmethod
-    def for_pods(cls, gpu_uuid: str, pipes: Path, logs: Path) -> Self:
-        """Start a daemon that serves every user, at ``pipes``. That folder outlasts it, since pods have it mounted."""
-        mps = cls(gpu_uuid, str(pipes))
-        mps._folder, mps._options = logs, ["-multiuser-server"]
-        mps.environment["CUDA_MPS_LOG_DIRECTORY"] = str(logs)
+    def for_pods(cls, gpu_uuid: str, folder: Path) -> Self:
+        """Start a daemon that serves every user, or take over the one that has its pipes and logs in ``folder``."""
+        mps = cls(gpu_uuid, str(folder))
+        mps._folder, mps._options = folder, ["-multiuser-server"]
+        mps.environment["CUDA_MPS_LOG_DIRECTORY"] = str(folder)
         mps.revive()
         return mps
 
@@ -79,8 +71,8 @@ class Mps:
             return
         if not self._folder:
             raise UnavailableError(f"the MPS daemon at {self.pipes} does not answer")
-        self._folder.mkdir(mode=0o700, exist_ok=True)
-        empty_folder(Path(self.pipes))
+        shutil.rmtree(self._folder, ignore_errors=True)
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._start(self._folder)
 
     def _control(self, *arguments: str, **streams: Any) -> subprocess.CompletedProcess[str]:
@@ -93,7 +85,9 @@ class Mps:
             with log.open("w") as output:
                 self._control("-d", *self._options, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
         except (OSError, subprocess.SubprocessError) as error:
-            cause = log.read_text(errors="replace").strip() or error
+            is_too_long = len(bytes(folder)) > _MAX_FOLDER_BYTES  # of which the daemon says nothing
+            likely = f"the path {folder} is over {_MAX_FOLDER_BYTES} bytes long" if is_too_long else error
+            cause = log.read_text(errors="replace").strip() or likely
             raise UnavailableError(f"the MPS daemon did not start: {cause}") from None
 
     def _command(self, line: str) -> str | None:

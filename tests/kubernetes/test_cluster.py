@@ -120,7 +120,7 @@ def test_pods_share_a_card_through_upgrades_deletions_and_restarts(values, share
         assert tenants() == {"first": 12, "second": 8}
         assert f"Insufficient {RESOURCE}" in lab.get("pod", "third")["status"]["conditions"][0]["message"]
         lab("kubectl", "delete", "pod", "third")
-        assert lab("kubectl", "exec", "second", "--", "ls", "/cotenant/pod").split() == ["environment", "shim.sock"]
+        assert lab("kubectl", "exec", "second", "--", "ls", "/cotenant/pod") == "control\nenvironment\nshim.sock\n"
         lab("kubectl", "exec", "first", "--", "touch", "/dev/shm/first")
         assert not lab("kubectl", "exec", "second", "--", "ls", "/dev/shm")
 

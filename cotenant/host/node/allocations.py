@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cotenant.base.errors import UnavailableError
 from cotenant.gpu.memory import GIB
-from cotenant.gpu.mps import Mps, empty_folder
+from cotenant.gpu.mps import Mps
 from cotenant.host.node import files
 from cotenant.host.node.pod import Allocation
 from cotenant.sizer.policy import SharingConfig
@@ -27,7 +27,7 @@ class Allocations:
         self._config: SharingConfig | None = None
         self._by_name: dict[str, Allocation] = {}
         self._folder = folder = root / gpu_uuid
-        self.mps = Mps.for_pods(gpu_uuid, files.public_folder(folder / "mps"), folder / "logs")
+        self.mps = Mps.for_pods(gpu_uuid, folder / "mps")
         for found in filter(None, (_NAME.fullmatch(each.name) for each in folder.glob("pods/*"))):
             self._open(found[0], int(found[1]))
 
@@ -54,7 +54,7 @@ class Allocations:
             if not self._config:
                 raise UnavailableError(f"the host of {self._uuid} has not started yet")
             self._write_variables(self._open(name := f"{first}-{gib}", gib), self._config)
-            empty_folder(files.public_folder(self._folder / "tuning" / name, 0o1777))
+            files.empty_folder(files.public_folder(self._folder / "tuning" / name, 0o1777))
         return files.mounts(self._root, self._uuid, name)
 
     def close(self) -> None:

@@ -5,12 +5,12 @@ In the node's folder    In a pod              What
 ======================  ====================  ==========================================================
 lib                     /cotenant/lib         the shim, ``libpod.so`` and the adapters
 ld.so.preload           /etc/ld.so.preload    loads the two libraries into every process
-UUID/mps                /cotenant/mps         the pipes of the card's MPS daemon
-UUID/pods/NAME          /cotenant/pod         one allocation's socket and variables
+UUID/pods/NAME          /cotenant/pod         one allocation's sockets and variables
 UUID/tuning/NAME        /cotenant/tuning      its tuned kernels, which only that pod may see
 ======================  ====================  ==========================================================
 """
 
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -33,6 +33,15 @@ def public_folder(path: Path, mode: int = 0o755) -> Path:
     path.mkdir(parents=True, exist_ok=True)
     path.chmod(mode)
     return path
+
+
+def empty_folder(folder: Path) -> None:
+    """Delete what is in a folder, and follow no link. A mount of a folder that was made anew would stay empty."""
+    for entry in folder.iterdir():
+        if entry.is_dir() and not entry.is_symlink():
+            shutil.rmtree(entry, ignore_errors=True)
+        else:
+            entry.unlink(missing_ok=True)
 
 
 def _publish(path: Path, content: bytes) -> None:
@@ -67,7 +76,6 @@ def write_variables(folder: Path, variables: Mapping[str, str]) -> None:
 def mounts(root: Path, uuid: str, name: str) -> list[Mount]:
     return [
         Mount(f"{_IN_POD}/lib", str(root / "lib"), True),
-        Mount(f"{_IN_POD}/mps", str(root / uuid / "mps"), False),
         Mount(f"{_IN_POD}/pod", str(root / uuid / "pods" / name), True),
         Mount(f"{_IN_POD}/tuning", str(root / uuid / "tuning" / name), False),
         Mount("/etc/ld.so.preload", str(root / "ld.so.preload"), True),

@@ -4,7 +4,9 @@ import logging
 import re
 import socket
 import threading
+from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from pathlib import Path
 
 from cotenant.base.address import open_folder, peer_of
@@ -12,6 +14,7 @@ from cotenant.base.errors import CotenantError, UnavailableError
 from cotenant.base.processes import lineage, read_proc
 from cotenant.gpu.mps import Mps
 from cotenant.host.control import ControlClient
+from cotenant.host.node import mps_proxy
 from cotenant.report.events import plain
 from cotenant.tenants import preload
 from cotenant.tenants.command_tenant import make_report
@@ -111,6 +114,24 @@ class PodTenant:
         self.wait()
 
 
+def _serve(path: Path, kind: socket.SocketKind, answer: Callable[[socket.socket], None]) -> socket.socket:
+    """Answer any user's connections, each in a thread, until the returned socket is shut down."""
+    listener = socket.socket(socket.AF_UNIX, kind)
+    with open_folder(path.parent) as short:
+        (short / path.name).unlink(missing_ok=True)
+        listener.bind(str(short / path.name))
+        (short / path.name).chmod(0o666)
+    listener.listen(64)
+
+    def accept() -> None:
+        with suppress(OSError):
+            while True:
+                threading.Thread(target=answer, args=[listener.accept()[0]], daemon=True).start()
+
+    threading.Thread(target=accept, name="allocation", daemon=True).start()
+    return listener
+
+
 class Allocation:
     """Listens in ``folder`` for whichever container has it mounted, until `close`. The mount is the permission."""
 
@@ -118,18 +139,10 @@ class Allocation:
         self.folder, self.memory_bytes, self._gpu_uuid, self._mps = folder, memory_bytes, gpu_uuid, mps
         self._tenant: PodTenant | None = None
         self._joining, self._is_closed = threading.Lock(), False
-        self._listener = socket.socket(socket.AF_UNIX)
-        with open_folder(folder) as short:
-            (short / preload.SOCKET).unlink(missing_ok=True)
-            self._listener.bind(str(short / preload.SOCKET))
-            (short / preload.SOCKET).chmod(0o666)
-        self._listener.listen(64)
-        threading.Thread(target=self._accept, name="allocation", daemon=True).start()
-
-    def _accept(self) -> None:
-        with suppress(OSError):
-            while True:
-                threading.Thread(target=self._answer, args=[self._listener.accept()[0]], daemon=True).start()
+        self._listeners = (
+            _serve(folder / preload.SOCKET, socket.SOCK_STREAM, self._answer),
+            _serve(folder / mps_proxy.SOCKET, socket.SOCK_SEQPACKET, partial(mps_proxy.connect_client, mps.pipes)),
+        )
 
     def _join(self, pid: int) -> PodTenant:
         with self._joining:
@@ -155,8 +168,9 @@ class Allocation:
                 answer_alone(connection, f"this pod cannot use the GPU: {error}")
 
     def close(self) -> None:
-        self._listener.shutdown(socket.SHUT_RDWR)
-        self._listener.close()
+        for listener in self._listeners:
+            listener.shutdown(socket.SHUT_RDWR)
+            listener.close()
         with self._joining:
             self._is_closed = True
         if self._tenant:

@@ -37,7 +37,7 @@ sockaddr_un set_environment() {
     set("COTENANT_POD", "1");
     set("COTENANT_SOCKET", socket);
     set("COTENANT_TUNING", root + "/tuning");
-    set("CUDA_MPS_PIPE_DIRECTORY", root + "/mps");
+    set("CUDA_MPS_PIPE_DIRECTORY", root + "/pod");  // host/node/mps_proxy.py
     prepend("PYTHONPATH", root + "/lib/python", ':');
     if (NEXT(getenv)("VLLM_PLUGINS")) prepend("VLLM_PLUGINS", "cotenant", ',');
     sockaddr_un address{AF_UNIX, {}};

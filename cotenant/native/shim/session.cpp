@@ -31,7 +31,7 @@ void require_mps() {
     CHECKED(cuDeviceGetAttribute, &is_client, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, 0);
     if (is_client) return;
     const std::string message = "this process is not under the host's MPS, so it would take turns with the radio; " +
-                                std::string(is_in_pod() ? "the daemon is dead"
+                                std::string(is_in_pod() ? "the node's host or its daemon is down"
                                                         : "keep CUDA_MPS_PIPE_DIRECTORY as cotenant sets it");
     explain(message);
     throw Error(message, CUDA_ERROR_NOT_PERMITTED);

@@ -44,9 +44,14 @@ class Pod:
     def tell(self):
         print(file=self.process.stdin, flush=True)
 
+    @property
+    def pid(self):
+        """Our ID of its process 1."""
+        return int(Path(f"/proc/{self.process.pid}/task/{self.process.pid}/children").read_text())
+
     def signal(self, number=signal.SIGTERM):
         """Signal process 1, as the kubelet does."""
-        os.kill(int(Path(f"/proc/{self.process.pid}/task/{self.process.pid}/children").read_text()), number)
+        os.kill(self.pid, number)
 
     @property
     def is_drained(self):
@@ -206,15 +211,20 @@ def test_a_fault_ends_a_pod_and_a_second_one_quarantines_it(node, card):
     node.start(mounted, HOSTNAME="b")
 
 
-def test_a_pod_is_refused_without_mps_which_returns_in_the_same_folder(node):
-    mounted, pipes = node.allocate(), node.root / "GPU-0/mps"
-    inode = pipes.stat().st_ino
-    (pipes / "control").rename(pipes / "stale")
-    status, _, said = node.run(mounted, *node.program()).end()
-    assert (status, "not under the host's MPS" in said) == (1, True)
-    node.pods.mps.revive()
-    assert (pipes.stat().st_ino, [each.name for each in pipes.iterdir()]) == (inode, ["control"])
+def test_a_pod_is_refused_without_mps_and_joins_once_that_is_back(node):
+    mounted = node.allocate()
+    for socket, cause in (
+        (node.root / "GPU-0/mps/control", "MPS daemon does not answer"),
+        (mounted / "pod/control", "not under the host's MPS"),
+    ):
+        socket.rename(away := node.root / "away")
+        status, _, said = node.run(mounted, *node.program()).end()
+        assert (status, cause in said) == (1, True)
+        node.pods.mps.revive()
     assert not (node.root.parent / "launches").exists()
+    away.rename(socket)
+    node.start(mounted)
+    node.close()
 
 
 def test_a_pods_own_variables_neither_lose_the_adapters_nor_lift_its_limit(node):

@@ -43,7 +43,7 @@ def start_pod(image, first_gib, user, *arguments):
             (target := image / inside[1:]).mkdir(parents=True, exist_ok=True)
             script.append(["mount", "-o", "bind,ro" if is_read_only else "bind", outside, str(target)])
     as_user = ["setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups", *MAY_READ_PYTHON]
-    script.append(["exec", *as_user, "env", f"LD_PRELOAD={preload}", sys.executable, *map(str, arguments)])
+    script.append(["exec", *as_user, "env", f"LD_PRELOAD={preload}", *map(str, arguments)])
     command = ["unshare", "--mount-proc", "--pid", "--ipc", "--fork", "sh", "-ec", "\n".join(map(shlex.join, script))]
     environment = {**os.environ, **given["environment"], "HOSTNAME": f"of-{user}"}
     return Pod(subprocess.Popen(command, cwd=image, env=environment, **PIPES), None)
@@ -55,21 +55,25 @@ def takes_pods(node):
         return link.ask("cards")["cards"][0]["takes_pods"]
 
 
-def test_pods_of_two_users_share_the_card_but_no_shared_memory(cli, image, monkeypatch):
+def test_pods_of_two_users_share_the_card_and_cannot_list_each_other(cli, image, monkeypatch):
     cli.environment["XDG_RUNTIME_DIR"] = str(cli.folder)
     monkeypatch.setenv("XDG_RUNTIME_DIR", str(cli.folder))
     with ExitStack() as stack:
-        node = cli.start("node", "--pods", "pods", "run", "--cells", 1, "--forever", "--cotenant", "none")
+        node = cli.start("node", "--pods", image / "node", "run", "--cells", 1, "--forever", "--cotenant", "none")
         stack.callback(cli.finish, node)
         stack.callback(node.terminate)  # which drains and ends any pod that is left
         until(lambda: takes_pods(node))
-        deleted = start_pod(image, 0, 0, PROGRAM, "kernels.cubin")
-        evicted = start_pod(image, 4, 12345, PROGRAM, "kernels.cubin")
+        deleted = start_pod(image, 0, 0, sys.executable, PROGRAM, "kernels.cubin")
+        evicted = start_pod(image, 4, 12345, sys.executable, PROGRAM, "kernels.cubin")
         assert (deleted.read(), evicted.read()) == ("working", "working")
         assert {each["program"] for each in cli.json("status")["cotenants"]} == {"pod of-0", "pod of-12345"}
+        asking = "echo ps | nvidia-cuda-mps-control"
+        own = {**os.environ, "CUDA_MPS_PIPE_DIRECTORY": str(image / "node" / find_gpu().uuid / "mps")}
+        assert f"{evicted.pid} " in subprocess.check_output(asking, shell=True, env=own, text=True)
+        assert "PID" not in start_pod(image, 8, 0, "sh", "-c", asking).process.communicate(timeout=60)[0]
         deleted.signal()
         assert deleted.process.wait(60) == 128 + signal.SIGTERM
-        finished = start_pod(image, 8, 23456, HERE / "programs.py", "updates", "kernels.cubin")
+        finished = start_pod(image, 8, 23456, sys.executable, HERE / "programs.py", "updates", "kernels.cubin")
         out, err = finished.process.communicate(timeout=60)
         assert (out[:9], finished.process.returncode) == ("[1, 2, 3]", 0), err
     assert evicted.process.wait(60) == 75
