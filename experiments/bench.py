@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from cotenant.report.summary import Outcome
 from cotenant.scheduler.slots import DONE, Length, Records, split_classes
 from cotenant.sizer.choice import Choice
 from cotenant.sizer.model import LatencyModel
-from cotenant.sizer.policy import Policy
+from cotenant.sizer.policy import Policy, plan_together
 from experiments.store import Figures
 
 MEMORY_TIER = 56
@@ -101,14 +102,17 @@ class Bench:
         ends_us, is_safe = np.zeros(len(tiers)), np.ones(len(tiers), bool)
         deadlines_us, models = (self.deadline_us, self.job.second_deadline_us), (self.model, self.model.second)
         with closing(self.job.workload.build()) as workload:
-            for own, deadline_us, model in zip(workload.classes, deadlines_us, models, strict=False):
-                assert deadline_us
-                assert model
-                sizer = Policy(mode, deadline_us).plan(model, own, tiers, num_sms, can_govern=True).sizer
-                is_safe &= (
-                    ends_us + [sizer.tail_us(sizer.worst_counts, Choice(it, hold)) for it in tiers] <= deadline_us
-                )
-                ends_us += [sizer.native.gpu_us(sizer.worst_counts, it, hold) for it in tiers]
+            plans = plan_together(
+                [
+                    partial(Policy(mode, deadline_us).plan, model, own, tiers, num_sms, True)
+                    for own, deadline_us, model in zip(workload.classes, deadlines_us, models, strict=False)
+                    if deadline_us and model
+                ]
+            )
+        for sizer, _ in plans:
+            tails_us = [sizer.tail_us(sizer.worst_counts, Choice(it, hold)) for it in tiers]
+            is_safe &= ends_us + tails_us <= sizer.deadline_us
+            ends_us += [sizer.native.gpu_us(sizer.worst_counts, it, hold) for it in tiers]
         return tiers[int(is_safe.argmax())] if is_safe.any() else tiers[-1]
 
     @property
