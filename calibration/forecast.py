@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calibration.planned_class import PlannedClass, Sized, Slot, size_slot, slots_of
+from calibration.planned_class import PlannedClass, Sized, Slot, size_slot, slots_of, without_margins
 from calibration.response import USUAL_RELIEF, ResponseCurve, Usage
 from cotenant.scenarios.scenario import MAX_CELLS
 from cotenant.scheduler.slots import Length
@@ -32,7 +32,7 @@ class ClassForecast:
     timeline : list of (int, int)
         The slot and the tier, for the first slot with work and for each whose tier differs from the one before.
     overloaded : int
-        The slots for which no choice meets the deadline. A static split has none, however late it is.
+        The slots for which no choice meets the deadline with the sizer's margins. A static split has none.
     """
 
     deadline_us: float
@@ -77,7 +77,7 @@ class Capacity:
     reading_share: float | None
 
 
-def _class_forecast(own: PlannedClass, slots: Sequence[Sized | None]) -> ClassForecast:
+def _class_forecast(own: PlannedClass, slots: Sequence[Sized | None], overloaded: int) -> ClassForecast:
     worked, timeline = [each for each in slots if each], list[tuple[int, int]]()
     for number, sized in enumerate(slots):
         if sized and (not timeline or timeline[-1][1] != sized.choice.tier):
@@ -91,7 +91,7 @@ def _class_forecast(own: PlannedClass, slots: Sequence[Sized | None]) -> ClassFo
         held=sum(each.choice.hold for each in worked),
         tail_us=max((each.tail_us for each in worked), default=None),
         predicted_late=late,
-        overloaded=0 if own.policy.tier else late,
+        overloaded=0 if own.policy.tier else overloaded,
     )
 
 
@@ -102,6 +102,8 @@ class Planner:
         self.classes, self._num_cells = classes, num_cells
         for own, plan in zip(classes, plan_together([each.plan for each in classes]), strict=True):
             own.sizer, own.is_governed = plan
+        slowdown = GOVERNED_SLOWDOWN if classes[0].is_governed else THROTTLED_SLOWDOWN
+        self._bare = [own.scaled(1, 1, slowdown, with_margins=False) for own in classes]
 
     def _usage(self, sizers: Sequence[Sizer], slots: Mapping[Slot, int], relief: float) -> Usage:
         first, held_us, busy_us = self.classes[0], 0.0, defaultdict[int, float](float)
@@ -128,9 +130,12 @@ class Planner:
         sizers = [own.learnt(curve) for own in self.classes]
         latencies_us = [Counter[float]() for _ in sizers]
         for slot, times in slots.items():
-            end_us = 0.0
-            for place, sized in enumerate(size_slot(sizers, slot)):
-                if sized:
+            end_us, all_sized = 0.0, size_slot(sizers, slot)
+            is_overload = any(each and each.is_late for each in all_sized)
+            for place, sized in enumerate(without_margins(all_sized, self._bare, slot)):
+                if sized and is_overload:
+                    latencies_us[place][sized.tail_us] += times
+                elif sized:
                     sizer, choice = sizers[place], sized.choice
                     end_us += self.classes[place].slowest_us(slot.counts[place], choice, sizer, curve.relief)
                     latencies_us[place][end_us + _USED_RESERVE * sizer.reserve_us(choice)] += times
@@ -142,11 +147,13 @@ class Planner:
     def forecast(self, slots: Sequence[Slot]) -> Forecast:
         sizers, sizes = [own.sizer for own in self.classes], Counter(slots)
         sized, usage = {slot: size_slot(sizers, slot) for slot in sizes}, self._usage(sizers, sizes, USUAL_RELIEF)
+        judged, classes = {slot: without_margins(own, self._bare, slot) for slot, own in sized.items()}, []
+        for place, own in enumerate(self.classes):
+            overloaded = sum(times for slot, times in sizes.items() if (it := sized[slot][place]) and it.is_late)
+            classes.append(_class_forecast(own, [judged[slot][place] for slot in slots], overloaded))
         return Forecast(
             slots=len(slots),
-            classes=[
-                _class_forecast(own, [sized[it][place] for it in slots]) for place, own in enumerate(self.classes)
-            ],
+            classes=classes,
             ml_share=1 - sum(share * time for share, time in usage.busy),
             held_share=usage.held,
             governed=any(own.is_governed for own in self.classes),
@@ -157,9 +164,12 @@ class Planner:
         room_us = min(self.classes[-1].workload.rooms_us, default=math.inf)
 
         def is_too_many(cells: int) -> bool:
-            sizers = [own.scaled(cells, self._num_cells, slowdown) for own in self.classes]
+            sizers, bare = (
+                [own.scaled(cells, self._num_cells, slowdown, with_margins=with_margins) for own in self.classes]
+                for with_margins in (True, False)
+            )
             worst = Slot(tuple(tuple(sizer.worst_counts) for sizer in sizers), room_us)
-            return any(each.is_late for each in size_slot(sizers, worst) if each)
+            return any(each.is_late for each in without_margins(size_slot(sizers, worst), bare, worst) if each)
 
         return bisect_left(range(1, MAX_CELLS + 1), True, key=is_too_many)
 

@@ -15,6 +15,8 @@ from cotenant.base.modes import TIER_STEP, Mode
 from cotenant.gc.pairs import wanted_tiers
 from cotenant.scheduler.workload import Workload
 from cotenant.sizer.choice import Choice, Sizer
+from cotenant.sizer.demand import Kind
+from cotenant.sizer.model import LatencyModel
 from cotenant.sizer.policy import GOVERNED_SLOWDOWN, Policy
 
 Counts = tuple[int, ...]
@@ -60,6 +62,24 @@ def size_slot(sizers: Sequence[Sizer], slot: Slot) -> list[Sized | None]:
     return sized
 
 
+def without_margins(sized: Sequence[Sized | None], sizers: Sequence[Sizer], slot: Slot) -> list[Sized | None]:
+    """Judge a slot that the margins make late by ``sizers`` that have none. It keeps its choices.
+
+    Margins decide how many SMs a slot gets. Where no more can be had, they say nothing of when it ends.
+    """
+    if not any(each and each.is_late for each in sized):
+        return list(sized)
+    judged, wait_us = list[Sized | None](), 0.0
+    for sizer, counts, own in zip(sizers, slot.counts, sized, strict=True):
+        if own:
+            tail_us = wait_us + sizer.tail_us(counts, own.choice)
+            end_us = tail_us - sizer.reserve_us(own.choice)
+            own = Sized(own.choice, tail_us, tail_us > sizer.deadline_us or end_us > slot.room_us)
+            wait_us = end_us + _native.HANDOVER_US
+        judged.append(own)
+    return judged
+
+
 class PlannedClass:
     """One deadline class of a workload on a card. Its worst slot reads ``worst_bytes``."""
 
@@ -69,7 +89,7 @@ class PlannedClass:
         self.policy, self.card, self.workload, self.worst_bytes = policy, card, workload, worst_bytes
         tiers, self._unit_bytes = wanted_tiers(card.num_sms, sm_step), worst_bytes / max(sum(workload.worst_counts), 1)
         policy.check_tier(tiers, card.name)
-        model, self._columns = card.model(workload.kinds, policy.deadline_us, self._unit_bytes), [*tiers, card.num_sms]
+        model, self._columns = self.model(workload.kinds), [*tiers, card.num_sms]
         self.plan = cache(partial(policy.plan, model, workload, tiers, card.num_sms, True))
         self.sizer, self.is_governed = self.plan(False)
         alone, contended, held = (curve.table(self._columns) for curve in (model.alone, model.contended, model.held))
@@ -77,13 +97,19 @@ class PlannedClass:
         self._alone = replace(self.sizer, no_hold=alone, held=alone).native
         self._beside = replace(self.sizer, no_hold=contended, held=held).native
 
-    def scaled(self, times: int, over: int, slowdown: float) -> Sizer:
-        """Return the sizer for ``times / over`` of the work. With no ``slowdown``, the radio has the card to itself."""
+    def model(self, kinds: Sequence[Kind]) -> LatencyModel:
+        return self.card.model(kinds, self.policy.deadline_us, self._unit_bytes)
+
+    def scaled(self, times: int, over: int, slowdown: float, *, with_margins: bool = True) -> Sizer:
+        """Return the sizer for ``times / over`` of the work. With no ``slowdown``, the radio has the card to itself.
+
+        Work that was never measured on this card always keeps its margins.
+        """
         scaled, policy = copy(self.workload), self.policy
         scaled.kinds = tuple(replace(each, max_count=-(-each.max_count * times // over)) for each in scaled.kinds)
         policy = policy if slowdown else replace(policy, mode=Mode.RADIO_ONLY, tier=None)
-        model = self.card.model(scaled.kinds, policy.deadline_us, self._unit_bytes)
-        return policy.sizer(model, scaled, self._columns, slowdown)
+        is_measured = not self.card.is_estimate and all(each.key in self.card.profile.kinds for each in scaled.kinds)
+        return policy.sizer(self.model(scaled.kinds), scaled, self._columns, slowdown, with_margins or not is_measured)
 
     def learnt(self, curve: ResponseCurve) -> Sizer:
         """Return the sizer as it is once it has run beside that co-tenant for a while."""

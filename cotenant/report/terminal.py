@@ -19,9 +19,9 @@ Row = tuple[str, str]
 """A label and its value."""
 
 OVERLOAD_CAUSES = {
-    "load": "not even the whole card meets the deadline at this load, so the co-tenant waits for each such slot",
+    "load": "not even the whole card is sure of the deadline at this load, so the co-tenant waits for each such slot",
     "drift": "slots take so much longer than calibrated (clocks, heat, another GPU user) that not even the whole card "
-    "meets the deadline, so the co-tenant waits for each such slot",
+    "is sure of the deadline, so the co-tenant waits for each such slot",
 }
 
 _NOTABLE_DRIFT = 0.05

@@ -95,17 +95,19 @@ class Policy:
             return StaticSplit(self.tier).tiers(offered)
         return self.file.tiers(sizing, offered) if self.file else sizing.tiers(offered)
 
-    def sizer(self, model: LatencyModel, workload: Demand, columns: Sequence[int], slowdown: float) -> Sizer:
+    def sizer(
+        self, model: LatencyModel, workload: Demand, columns: Sequence[int], slowdown: float, with_margins: bool = True
+    ) -> Sizer:
         """Return the sizer for a clock at which the radio takes longer by ``slowdown``. The last column is the card."""
         sizing = self.file.load() if self.file else _BUILT_IN.get(self.mode, SizingPolicy)()
         allowed = self._allowed(sizing, columns)
         holds = [False] if self.mode != Mode.FULL else [True] if self.always_hold else [False, True]
         alone, contended, held = (
-            curve.table(columns, with_margins=True) for curve in (model.alone, model.contended, model.held)
+            curve.table(columns, with_margins=with_margins) for curve in (model.alone, model.contended, model.held)
         )
         beside = held if self.mode.gate == Gate.FLAG else contended  # flags go up in every slot
         no_hold = alone if self.mode == Mode.RADIO_ONLY else beside.plus(alone, slowdown)
-        overrun_us = _OVERRUN_US if len(allowed) > 1 and not sizing.takes_fewest else 0
+        overrun_us = _OVERRUN_US if with_margins and len(allowed) > 1 and not sizing.takes_fewest else 0
         tables = [replace(it, reserve_us=it.reserve_us + overrun_us) for it in (no_hold, held.plus(alone, slowdown))]
         sizer = Sizer(
             tables[0],

@@ -8,6 +8,7 @@ import os
 import sys
 from pathlib import Path
 
+from calibration import forecast
 from cotenant.app import job
 from experiments import bench, llamas
 from tests.shortened import shorten
@@ -37,6 +38,8 @@ if __name__ == "__main__":
         module.command_of = joining.command_of = lambda *_: [sys.executable, "program.py"]
         joining._ALONE_S = 0.3
         module.JOIN_EVERY_S = module.STAY_S = 2
+    if "most_cells" in module.__name__:  # a busy machine's misses would have it try every count
+        module.ALLOWED_MISS_RATE, module.MAX_CELLS, forecast.MAX_CELLS = 1, 2, 1
     if "unmodified" in module.__name__:
         module.build = lambda name, arch: [*os.environ["STAND_IN"].split(), name]
         module._ALONE_S, sys.modules["experiments.unmodified.turns"].PATIENCE_S = 0, 600

@@ -16,6 +16,7 @@ from cotenant.report.summary import Outcome
 from cotenant.sizer.choice import Choice
 from cotenant.sizer.policy import Policy
 from experiments import beside, endurance, llm, sizing
+from experiments.most_cells import most_that_hold
 from tests import support
 
 KERNELS = """import os, time
@@ -75,6 +76,19 @@ def test_only_the_kernels_that_are_named_run_and_a_file_keeps_to_them(experiment
     assert all(run["retained"] == run["steps_per_s"] / run["baseline"] for run in runs.values())
     again = fake_cli("out.json", "full", "--work-slots", 3, status=2, module="experiments.inference")
     assert '"names": ["mixture_of_experts", "attention"]' in again.stderr
+
+
+@pytest.mark.parametrize(("start", "most"), [(5, 9), (9, 9), (12, 9), (3, 0), (250, 256)])
+def test_the_most_cells_are_found_from_either_side(start, most):
+    assert most_that_hold(start, lambda cells: cells <= most) == most
+
+
+def test_cells_are_added_from_the_planned_count_beside_the_flooder_and_alone(experiment, fake_cli):
+    fake_cli("calibrate", fake_cli.write("tiny.yml", support.TINY), "--sweep", fake_cli.write("s.yml", "repeats: 4"))
+    runs = experiment("most_cells", "massive", "--work-slots", 2, scenario=support.TINY)["massive"]
+    for mode, program in (("full", "flooder"), ("radio-only", None)):
+        tried = [(run["cells"], run["cotenant"] and run["cotenant"]["program"]) for run in runs[mode]["tried"]]
+        assert (runs[mode]["predicted"], runs[mode]["measured"], tried) == (1, 2, [(1, program), (2, program)])
 
 
 def test_a_run_of_no_slots_is_refused(cli):
