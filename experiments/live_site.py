@@ -232,7 +232,8 @@ def main() -> None:
             os.environ.update(llamas.ENVIRONMENT)
             port = llamas.free_port()
             server = [*llamas.serve_command(cache_dir("models"), model, port), *llamas.OPTIONS[model].split()]
-            options += ["--", "nice", *server]  # it shares its cores with the emulator and the indications
+            left = sorted(os.sched_getaffinity(0))  # it shares half of them with the emulator and the indications
+            options += ["--", "nice", "taskset", "--cpu-list", ",".join(map(str, left[len(left) // 2 :])), *server]
             load = stack.enter_context(closing(Load(f"http://127.0.0.1:{port}", has_ended)))
             measure = partial(_load, load, arguments.seconds)
         judge = stack.enter_context(ThreadPoolExecutor(1)).submit(Judge, network)

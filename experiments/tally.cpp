@@ -11,7 +11,12 @@
 #include <unordered_map>
 #include <vector>
 
-constexpr int kPipeBytes = 1 << 20;
+constexpr int kReadBytes = 1 << 20, kPipeBytes = 128 << 20;
+
+// A line's start nearly always tells it from the others, and most of a long one is a transport block.
+struct HashOfStart {
+    size_t operator()(std::string_view line) const { return std::hash<std::string_view>()(line.substr(0, 320)); }
+};
 
 // Removes a field, by moving those before it.
 std::string_view without(std::string_view line, std::string_view key) {
@@ -22,10 +27,11 @@ std::string_view without(std::string_view line, std::string_view key) {
 }
 
 int main() {
-    fcntl(STDIN_FILENO, F_SETPIPE_SZ, kPipeBytes);
-    std::vector<char> buffer(kPipeBytes);
+    // The largest pipe that this user may have. With a small one, the two ends keep waiting for each other's cores.
+    for (int size = kPipeBytes; size >= kReadBytes && fcntl(STDIN_FILENO, F_SETPIPE_SZ, size) < 0;) size /= 2;
+    std::vector<char> buffer(kReadBytes);
     std::deque<std::string> kept;
-    std::unordered_map<std::string_view, size_t> counts;
+    std::unordered_map<std::string_view, size_t, HashOfStart> counts;
     size_t size = 0;
     for (ssize_t got; (got = read(STDIN_FILENO, buffer.data() + size, buffer.size() - size)) > 0;) {
         char *start = buffer.data(), *const end = start + size + got;

@@ -14,7 +14,22 @@ namespace nb = nanobind;
 
 namespace fronthaul {
 
-constexpr size_t kLongTemplate = 8192;  // a shorter one is filled sooner than the GIL would come back
+namespace {
+
+void render(Text& text) {
+    const auto parts = std::exchange(text.parts, {});
+    const nb::gil_scoped_release without_gil;
+    for (const auto& append_to : parts) append_to(text.characters);
+}
+
+void fill_later(Text& text, nb::str form, std::vector<std::string> words, nb::bytes values) {
+    const std::string_view marked = nb::cast<std::string_view>(form), floats(values.c_str(), values.size());
+    text.parts.push_back([form, values, marked, words = std::move(words), floats](std::string& characters) {
+        fill(characters, marked, words, floats);
+    });
+}
+
+}  // namespace
 
 void bind_interface(nb::module_& module) {
     using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
@@ -22,15 +37,13 @@ void bind_interface(nb::module_& module) {
     nb::class_<Text>(module, "Text")
         .def(nb::init<std::string>(), nb::arg("characters") = "")
         .def("__str__", [](const Text& self) { return std::string_view(self.characters); })
-        .def("clear", [](Text& self) { self.characters.clear(); })
-        .def("append", [](Text& self, std::string_view more) { self.characters += more; })
-        .def("fill",
-             [](Text& self, std::string_view form, const std::vector<std::string>& words, const nb::bytes& values) {
-                 const std::string_view floats(values.c_str(), values.size());
-                 if (form.size() < kLongTemplate) return fill(self.characters, form, words, floats);
-                 const nb::gil_scoped_release without_gil;
-                 fill(self.characters, form, words, floats);
+        .def("clear", [](Text& self) { self.characters.clear(), self.parts.clear(); })
+        .def("append",
+             [](Text& self, std::string more) {
+                 self.parts.push_back([more = std::move(more)](std::string& characters) { characters += more; });
              })
+        .def("fill", &fill_later)
+        .def("render", &render)
         .def("count_lines", &Text::count_lines, WithoutGil())
         .def("write_to", &Text::write_to, WithoutGil());
 

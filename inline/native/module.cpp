@@ -235,11 +235,11 @@ NB_MODULE(_native, module) {
              [](const pusch::Printer& self, const Jobs& jobs, const nb::bytes& records) {
                  return self.count(jobs, {records.c_str(), records.size()});
              })
-        .def("print", [](const pusch::Printer& self, const Jobs& jobs, const nb::bytes& records,
-                         const std::vector<std::string>& words, Text& text) {
+        .def("print", [](const pusch::Printer& self, Jobs jobs, nb::bytes records, std::vector<std::string> words,
+                         Text& text) {
             const std::string_view bytes(records.c_str(), records.size());
-            const nb::gil_scoped_release without_gil;
-            self.print(text.characters, jobs, bytes, words);
+            text.parts.push_back([&self, owner = nb::find(self), records, bytes, jobs = std::move(jobs),
+                                  words = std::move(words)](std::string& to) { self.print(to, jobs, bytes, words); });
         });
 
     nb::class_<Layout>(module, "Layout")

@@ -1,18 +1,22 @@
 // Lines on their way to a file. A site has 490 MB of indications a second. As Python's own bytes, they would hold the
 // GIL for a third of the time, to be copied and freed. So a thread keeps one of these, and uses its memory again.
+// Its parts are noted first and made all at once, so that the thread need not wait for the GIL after each.
 #pragma once
 #include <poll.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
+#include <functional>
 #include <string>
 #include <utility>
+#include <vector>
 
 namespace fronthaul {
 
 struct Text {
     std::string characters;
+    std::vector<std::function<void(std::string&)>> parts;  // each appends to the characters, and may own Python objects
 
     size_t count_lines() const { return size_t(std::count(characters.begin(), characters.end(), '\n')); }
 

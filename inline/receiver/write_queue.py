@@ -62,6 +62,7 @@ class WriteQueue:
         text.clear()
         for lines in batch:
             lines.append_to(text)
+        text.render()
         if before:
             before.result()
         self._journal.write(text)

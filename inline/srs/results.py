@@ -51,6 +51,7 @@ class SrsResult(Result):
         """Return the indications as JSON Lines. Soundings are many, so a template replaces the encoder."""
         text = Text()
         text.fill(self.template(), self.stamps(), b"" if self.records is None else self.records.tobytes())
+        text.render()
         return str(text)
 
     def template(self) -> str:

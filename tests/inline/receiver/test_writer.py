@@ -80,6 +80,8 @@ def test_numbers_are_written_as_python_would():
     expected = [f"{each:.7g}" if np.isfinite(each) else "null" for each in values.tolist()]
     text = Text()
     text.fill(f"{VALUE} " * len(values), [], values.tobytes())
+    text.render()
     assert str(text).split() == expected
+    text.fill(SKIP + VALUE, [], bytes(4))
     with pytest.raises(IndexError):
-        text.fill(SKIP + VALUE, [], bytes(4))
+        text.render()
