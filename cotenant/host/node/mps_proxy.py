@@ -4,7 +4,7 @@ On its control socket, the daemon also tells any caller the other clients' progr
 this socket in its place, which passes on only the driver's request to become a client. The daemon answers that with a
 connection to its server, and all else goes over that one.
 
-NVIDIA does not document the exchange. The request is the same in drivers 575 to 590, and any other is refused.
+NVIDIA does not document the exchange. Drivers 575, 580 and 590 make the same request, and any other is refused.
 """
 
 import os
