@@ -118,6 +118,11 @@ def test_the_whole_card_is_an_overload_only_without_the_margins_and_late_only_wi
     assert plans[0]["cotenants"][0]["p999_us"] < plans[1]["cotenants"][0]["p999_us"] <= 500 < plans[2]["tail_us"]
 
 
+def test_the_most_cells_are_within_a_tenth_of_those_that_an_h200_held(plan):
+    summary = plan("memory", "--slots", 1)
+    assert (summary["max_cells"], summary["dedicated_cells"]) == pytest.approx((31, 34), rel=0.1)
+
+
 def test_a_slot_takes_its_tier_and_its_hold_only_for_its_own_time(plan, cli_without_gpu):
     steady, sparse = (
         plan(cli_without_gpu.write("load.yml", f"synthetic: {{period_slots: {period}}}"), "--slots", 30)

@@ -3,6 +3,7 @@ from contextlib import closing
 
 import pytest
 
+from cotenant.base.errors import UnavailableError
 from cotenant.gpu import mps
 from tests.support import ROOT
 
@@ -35,6 +36,13 @@ def test_a_busy_daemon_is_not_taken_for_dead(busy, tmp_path):
         assert daemon.is_alive() and daemon.terminate_client(os.getpid(), is_client=True)
     said = (tmp_path / "log").read_text()
     assert [said.count(f"mps {each}") for each in ("start", "terminate_client", "quit")] == [1, 1, 1]
+
+
+def test_a_daemon_that_fails_in_silence_is_explained_by_its_long_folder(tmp_path, monkeypatch):
+    (tmp_path / mps.CONTROL).symlink_to("/bin/false")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(UnavailableError, match="xxx is over 88 bytes long"):
+        mps.Mps.for_pods("GPU-0", tmp_path / ("x" * 88))
 
 
 def test_a_daemon_that_has_left_only_its_socket_is_dead(busy):
