@@ -1,11 +1,12 @@
-"""Create and find a host's control socket, and identify the process at a socket's other end."""
+"""Unix sockets: a host's control socket, answering connections, and the process at a socket's other end."""
 
 import os
 import pwd
 import socket
 import stat
 import struct
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -18,6 +19,18 @@ def peer_of(connection: socket.socket) -> tuple[int, int]:
     """Return the process ID and user ID of the other end, as the kernel reports them."""
     pid, uid, _ = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
     return pid, uid
+
+
+def answer_in_threads(listener: socket.socket, answer: Callable[[socket.socket], None], name: str) -> None:
+    """Listen on a bound socket, and ``answer`` each connection in a thread of its own, until it is shut down."""
+
+    def accept() -> None:
+        with suppress(OSError):
+            while True:
+                threading.Thread(target=answer, args=[listener.accept()[0]], daemon=True).start()
+
+    listener.listen(64)
+    threading.Thread(target=accept, name=name, daemon=True).start()
 
 
 def user_name(uid: int) -> str:

@@ -28,7 +28,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import astuple, dataclass, field
 from pathlib import Path
 
-from cotenant.base.address import peer_of
+from cotenant.base.address import answer_in_threads, peer_of
 from cotenant.base.child import Child
 from cotenant.base.errors import CotenantError
 from cotenant.base.processes import pid_as_seen_by
@@ -117,8 +117,7 @@ class Service:
         self._listener = socket.socket(socket.AF_UNIX)
         if path:  # its folder is private, and so the permission to connect
             self._listener.bind(str(path))
-            self._listener.listen(64)
-            threading.Thread(target=self._accept, name="shim-service", daemon=True).start()
+            answer_in_threads(self._listener, self._serve, "shim-service")
 
     @property
     def pids(self) -> list[int]:
@@ -134,11 +133,6 @@ class Service:
         """The bytes that the gated kernels have counted, in a counting build."""
         with self._lock:
             return {key: from_counters(counters) for key, counters in self._counters.items()}
-
-    def _accept(self) -> None:
-        with suppress(OSError):
-            while True:
-                threading.Thread(target=self._serve, args=[self._listener.accept()[0]], daemon=True).start()
 
     def _serve(self, connection: socket.socket) -> None:
         client = _Client(peer_of(connection)[0], connection)

@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 
-from cotenant.base.address import open_folder, peer_of
+from cotenant.base.address import answer_in_threads, open_folder, peer_of
 from cotenant.base.errors import CotenantError, UnavailableError
 from cotenant.base.processes import lineage, read_proc
 from cotenant.gpu.mps import Mps
@@ -121,14 +121,7 @@ def _serve(path: Path, kind: socket.SocketKind, answer: Callable[[socket.socket]
         (short / path.name).unlink(missing_ok=True)
         listener.bind(str(short / path.name))
         (short / path.name).chmod(0o666)
-    listener.listen(64)
-
-    def accept() -> None:
-        with suppress(OSError):
-            while True:
-                threading.Thread(target=answer, args=[listener.accept()[0]], daemon=True).start()
-
-    threading.Thread(target=accept, name="allocation", daemon=True).start()
+    answer_in_threads(listener, answer, "allocation")
     return listener
 
 
