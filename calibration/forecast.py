@@ -103,7 +103,7 @@ class Planner:
         for own, plan in zip(classes, plan_together([each.plan for each in classes]), strict=True):
             own.sizer, own.is_governed = plan
         slowdown = GOVERNED_SLOWDOWN if classes[0].is_governed else THROTTLED_SLOWDOWN
-        self._bare = [own.scaled(1, 1, slowdown, with_margins=False) for own in classes]
+        self._marginless = [own.scaled(1, 1, slowdown, with_margins=False) for own in classes]
 
     def _usage(self, sizers: Sequence[Sizer], slots: Mapping[Slot, int], relief: float) -> Usage:
         first, held_us, busy_us = self.classes[0], 0.0, defaultdict[int, float](float)
@@ -132,7 +132,7 @@ class Planner:
         for slot, times in slots.items():
             end_us, all_sized = 0.0, size_slot(sizers, slot)
             is_overload = any(each and each.is_late for each in all_sized)
-            for place, sized in enumerate(without_margins(all_sized, self._bare, slot)):
+            for place, sized in enumerate(without_margins(all_sized, self._marginless, slot)):
                 if sized and is_overload:
                     latencies_us[place][sized.tail_us] += times
                 elif sized:
@@ -147,7 +147,7 @@ class Planner:
     def forecast(self, slots: Sequence[Slot]) -> Forecast:
         sizers, sizes = [own.sizer for own in self.classes], Counter(slots)
         sized, usage = {slot: size_slot(sizers, slot) for slot in sizes}, self._usage(sizers, sizes, USUAL_RELIEF)
-        judged, classes = {slot: without_margins(own, self._bare, slot) for slot, own in sized.items()}, []
+        judged, classes = {slot: without_margins(own, self._marginless, slot) for slot, own in sized.items()}, []
         for place, own in enumerate(self.classes):
             overloaded = sum(times for slot, times in sizes.items() if (it := sized[slot][place]) and it.is_late)
             classes.append(_class_forecast(own, [judged[slot][place] for slot in slots], overloaded))
@@ -164,12 +164,12 @@ class Planner:
         room_us = min(self.classes[-1].workload.rooms_us, default=math.inf)
 
         def is_too_many(cells: int) -> bool:
-            sizers, bare = (
+            sizers, marginless = (
                 [own.scaled(cells, self._num_cells, slowdown, with_margins=with_margins) for own in self.classes]
                 for with_margins in (True, False)
             )
             worst = Slot(tuple(tuple(sizer.worst_counts) for sizer in sizers), room_us)
-            return any(each.is_late for each in without_margins(size_slot(sizers, worst), bare, worst) if each)
+            return any(each.is_late for each in without_margins(size_slot(sizers, worst), marginless, worst) if each)
 
         return bisect_left(range(1, MAX_CELLS + 1), True, key=is_too_many)
 

@@ -232,7 +232,7 @@ def main() -> None:
             os.environ.update(llamas.ENVIRONMENT)
             port = llamas.free_port()
             server = [*llamas.serve_command(cache_dir("models"), model, port), *llamas.OPTIONS[model].split()]
-            left = sorted(os.sched_getaffinity(0))  # it shares half of them with the emulator and the indications
+            left = sorted(os.sched_getaffinity(0))  # vLLM gets half, so that the emulator and the checks keep up
             options += ["--", "nice", "taskset", "--cpu-list", ",".join(map(str, left[len(left) // 2 :])), *server]
             load = stack.enter_context(closing(Load(f"http://127.0.0.1:{port}", has_ended)))
             measure = partial(_load, load, arguments.seconds)

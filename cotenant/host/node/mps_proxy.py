@@ -35,12 +35,12 @@ def connect_client(pipes: str, pod: socket.socket) -> None:
         pod.settimeout(_TIMEOUT_S)
         daemon.settimeout(_TIMEOUT_S)
         daemon.connect(str(Path(pipes, SOCKET)))
-        own = [(socket.SOL_SOCKET, socket.SCM_CREDENTIALS, struct.pack("iII", os.getpid(), os.getuid(), os.getgid()))]
+        credentials = struct.pack("iII", os.getpid(), os.getuid(), os.getgid())  # the server learns the pod's itself
         _pass_on(daemon, pod)  # its greeting
         for expected in _REQUEST:
             if pod.recv(_MAX_BYTES) != expected:
                 return
-            daemon.sendmsg([expected], own)
-        _pass_on(daemon, pod)
+            daemon.sendmsg([expected], [(socket.SOL_SOCKET, socket.SCM_CREDENTIALS, credentials)])
+        _pass_on(daemon, pod)  # the connection to its server
         if status := pod.recv(_STATUS_BYTES):
             daemon.send(status)

@@ -45,7 +45,7 @@ def test_the_most_cells_fit_and_one_more_does_not(plan):
     most = plan("memory", "--slots", 1)["max_cells"]
     fitting, over = (plan("memory", "--slots", 1, "--cells", most + more, status=more) for more in (0, 1))
     assert (fitting["tail_us"] <= 500, fitting["predicted_late"], over["predicted_late"]) == (True, 0, 1)
-    assert (over["tiers"], over["held"]) == ({"132": 1}, 0)
+    assert (over["overloaded"], over["tiers"], over["held"]) == (1, {"132": 1}, 0)
     static = plan("memory", "--slots", 1, "--cells", most + 1, "--tier", 56, status=1)
     assert (static["predicted_late"], static["overloaded"]) == (1, 0)
     assert "goes past the count" in fitting["notes"][-1]
@@ -111,7 +111,7 @@ def test_a_card_is_validated_and_then_planned_for(fake_cli):
     assert fake_cli.json("plan", "tiny.yml", "--gpu", "fake", "--slots", 100)["gpu"] == "Fake GPU"
 
 
-def test_the_whole_card_is_an_overload_only_without_the_margins_and_late_only_without_the_time(plan):
+def test_more_cells_first_use_up_the_sizers_margins_and_only_then_are_late(plan):
     plans = plan("massive", "--slots", 20, "--cells", "28,34,40", "--out", "plan.html", status=1)["plans"]
     assert [(each["overloaded"], each["predicted_late"]) for each in plans] == [(0, 0), (20, 0), (20, 20)]
     assert all(each["tiers"]["132"] > 0 for each in plans) and plans[1]["ml_share"] > 0

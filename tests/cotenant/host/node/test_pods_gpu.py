@@ -55,7 +55,7 @@ def takes_pods(node):
         return link.ask("cards")["cards"][0]["takes_pods"]
 
 
-def test_pods_of_two_users_share_the_card_and_cannot_list_each_other(cli, image, monkeypatch):
+def test_pods_of_three_users_share_the_card_and_cannot_list_each_other(cli, image, monkeypatch):
     cli.environment["XDG_RUNTIME_DIR"] = str(cli.folder)
     monkeypatch.setenv("XDG_RUNTIME_DIR", str(cli.folder))
     with ExitStack() as stack:
