@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calibration.planned_class import PlannedClass, Sized, Slot, size_slot, slots_of, without_margins
+from calibration.planned_class import PlannedClass, Sized, Slot, is_any_late, size_slot, slots_of, without_margins
 from calibration.response import USUAL_RELIEF, ResponseCurve, Usage
 from cotenant.scenarios.scenario import MAX_CELLS
 from cotenant.scheduler.slots import Length
@@ -131,9 +131,8 @@ class Planner:
         latencies_us = [Counter[float]() for _ in sizers]
         for slot, times in slots.items():
             end_us, all_sized = 0.0, size_slot(sizers, slot)
-            is_overload = any(each and each.is_late for each in all_sized)
             for place, sized in enumerate(without_margins(all_sized, self._marginless, slot)):
-                if sized and is_overload:
+                if sized and is_any_late(all_sized):
                     latencies_us[place][sized.tail_us] += times
                 elif sized:
                     sizer, choice = sizers[place], sized.choice
@@ -169,7 +168,7 @@ class Planner:
                 for with_margins in (True, False)
             )
             worst = Slot(tuple(tuple(sizer.worst_counts) for sizer in sizers), room_us)
-            return any(each.is_late for each in without_margins(size_slot(sizers, worst), marginless, worst) if each)
+            return is_any_late(without_margins(size_slot(sizers, worst), marginless, worst))
 
         return bisect_left(range(1, MAX_CELLS + 1), True, key=is_too_many)
 

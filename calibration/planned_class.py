@@ -62,12 +62,16 @@ def size_slot(sizers: Sequence[Sizer], slot: Slot) -> list[Sized | None]:
     return sized
 
 
+def is_any_late(sized: Sequence[Sized | None]) -> bool:
+    return any(each and each.is_late for each in sized)
+
+
 def without_margins(sized: Sequence[Sized | None], sizers: Sequence[Sizer], slot: Slot) -> list[Sized | None]:
     """Judge a slot that the margins make late by ``sizers`` that have none. It keeps its choices.
 
     Margins decide how many SMs a slot gets. Where no more can be had, they say nothing of when it ends.
     """
-    if not any(each and each.is_late for each in sized):
+    if not is_any_late(sized):
         return list(sized)
     judged, wait_us = list[Sized | None](), 0.0
     for sizer, counts, own in zip(sizers, slot.counts, sized, strict=True):
