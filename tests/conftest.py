@@ -91,6 +91,12 @@ def lazy_driver(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def kernel_module(tmp_path_factory):
+    source, output = ROOT / "tests/fake_driver/kernel_module.c", tmp_path_factory.mktemp("kernel") / "kernel_module.so"
+    return cache.build("cc", "-shared", "-fPIC", source, output=output)
+
+
 @pytest.fixture
 def fake_cli(tmp_path, fake_driver):
     """The command line on a fake card of its own, with no profile and no MPS daemon."""

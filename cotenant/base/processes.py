@@ -1,6 +1,7 @@
 """Read other processes' facts from /proc."""
 
 import re
+import signal
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +17,20 @@ def read_proc(pid: int, name: str) -> bytes:
 def _numbers(pid: int, field: str) -> list[int]:
     found = re.search(rf"^{field}:(.*)".encode(), read_proc(pid, "status"), re.MULTILINE)
     return [int(each) for each in found[1].split()] if found else []
+
+
+def has_in_mask(pid: int, mask: str, number: int) -> bool:
+    """Return whether a signal is in one of a process's masks, such as ``SigIgn``."""
+    found = re.search(rf"^{mask}:\s*(\w+)".encode(), read_proc(pid, "status"), re.MULTILINE)
+    return bool(found and int(found[1], 16) >> (number - 1) & 1)
+
+
+def is_killed_by(pid: int, number: int) -> bool:
+    """Return whether a process is sure to die of SIGKILL, or of a signal whose default action is to end it."""
+    if inner_pids(pid)[-1] == 1:  # Linux shields it
+        return False
+    is_taken = any(has_in_mask(pid, mask, number) for mask in ("SigCgt", "SigIgn", "SigBlk"))
+    return number == signal.SIGKILL or (not is_taken and _numbers(pid, "TracerPid") == [0])
 
 
 def inner_pids(pid: int) -> list[int]:

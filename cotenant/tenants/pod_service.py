@@ -163,7 +163,7 @@ class PodService(Service):
             for client in clients:
                 with suppress(OSError):
                     told.append(stack.enter_context(closing(Process(client.pid))))
-                    client.connection.sendall(_frame(b"X", f"{status} {cause}".encode()))
+                    client.tell(b"X", f"{status} {cause}".encode())
             for process in told:
                 if not process.has_ended(deadline_s - time.monotonic()):
                     process.kill()

@@ -3,9 +3,11 @@
 ====  ============================================  ==========================================================
 Kind  Request                                       Reply
 ====  ============================================  ==========================================================
+M     a process makes its context                   the timetable's file in host memory
 J     a process joins, before its first work        the timetable's files, and the marker's cubin
 R     a joined process's tier and kernel times
 F     to a joined process: drain, and wait for C    whether it has drained
+S     to a drained one: this signal will kill it    as for F, once it has closed its channels
 G     a module with PTX, and its callers            the gated kernels' traits and names, and the cubin; or none
 L     a replacement's source and definitions        as for G
 B     an array of counters, and their increases     nothing, once they are added
@@ -26,12 +28,13 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import astuple, dataclass, field
+from functools import partial
 from pathlib import Path
 
 from cotenant.base.address import answer_in_threads, peer_of
 from cotenant.base.child import Child
 from cotenant.base.errors import CotenantError
-from cotenant.base.processes import pid_as_seen_by
+from cotenant.base.processes import is_killed_by, pid_as_seen_by
 from cotenant.hbm_guard.counting import SYMBOL, from_counters
 from cotenant.hbm_guard.counts import Counts
 from cotenant.tenants.coverage import Coverage
@@ -66,20 +69,27 @@ class _Client:
     """A process on the GPU."""
 
     pid: int
+    user: int
     connection: socket.socket
     tier_changes: int = 0
     is_detached: bool = False
     answers: queue.SimpleQueue[bool] = field(default_factory=queue.SimpleQueue)
 
-    def tell(self, kind: bytes) -> None:
+    def tell(self, kind: bytes, body: bytes = b"") -> None:
         with suppress(OSError):
-            self.connection.sendall(_frame(kind))
+            self.connection.sendall(_frame(kind, body))
 
     def has_drained(self) -> bool:
         try:
             return self.answers.get(timeout=FREEZE_TIMEOUT_S)
         except queue.Empty:
             return False
+
+
+def _is_target(sender: socket.socket, target: int, client: _Client) -> bool:
+    """Return whether ``target`` names just this process, and the sender's user owns it and so may signal it."""
+    pid, user = peer_of(sender)
+    return pid_as_seen_by(pid, client.pid) == target and user == client.user
 
 
 class Service:
@@ -135,7 +145,7 @@ class Service:
             return {key: from_counters(counters) for key, counters in self._counters.items()}
 
     def _serve(self, connection: socket.socket) -> None:
-        client = _Client(peer_of(connection)[0], connection)
+        client = _Client(*peer_of(connection), connection)
         with connection, connection.makefile("rb") as stream, suppress(OSError):
             while len(head := stream.read(_HEAD.size)) == _HEAD.size:
                 kind, size = _HEAD.unpack(head)
@@ -165,6 +175,8 @@ class Service:
             with self._lock:
                 self._counters[name.removeprefix(SYMBOL)].update(increases)
             client.tell(kind)
+        elif kind == b"M":
+            socket.send_fds(client.connection, [_frame(kind)], [self._join_info.files.host])
         elif kind == b"J":
             with self._freezing:  # none joins while a signal is on its way
                 self._welcome(client)
@@ -206,10 +218,21 @@ class Service:
         """Drain ``target``, a process or a group as ``kill`` names it, and tell the sender if it may signal."""
         try:
             with self.frozen(lambda pid: target <= 0 or pid_as_seen_by(sender, pid) == target):
-                connection.sendall(_frame(b"K", b"yes" * self._allow_signal(target, number)))
+                if is_allowed := self._allow_signal(target, number):
+                    self.announce_signal(number, partial(_is_target, connection, target))
+                connection.sendall(_frame(b"K", b"yes" * is_allowed))
                 connection.recv(1)
         except CotenantError:
             connection.sendall(_frame(b"K"))
+
+    def announce_signal(self, number: int, is_meant: Callable[[_Client], bool] = bool) -> None:
+        """Let the `frozen` processes that a signal will kill close their channels, which then costs the radio less."""
+        attached = (client for client in list(self._clients) if not client.is_detached)
+        ending = [client for client in attached if is_meant(client) and is_killed_by(client.pid, number)]
+        for client in ending:
+            client.tell(b"S", b"%d" % number)
+        for client in ending:
+            client.has_drained()
 
     @contextmanager
     def frozen(self, is_meant: Callable[[int], bool] = bool, *, is_final: bool = False) -> Iterator[None]:

@@ -1,7 +1,6 @@
 """Stop a command's processes, without ever killing one that may have kernels in flight."""
 
 import os
-import re
 import signal
 import time
 from collections.abc import Iterable, Set
@@ -10,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from cotenant.base.errors import CotenantError
-from cotenant.base.processes import read_proc
+from cotenant.base.processes import has_in_mask, read_proc
 from cotenant.gpu.mps import Mps
 from cotenant.tenants import preload
 from cotenant.tenants.joining import JoinInfo
@@ -22,11 +21,6 @@ SIGNALS = ((signal.SIGINT, 30.0), (signal.SIGTERM, 15.0), (signal.SIGKILL, 15.0)
 _POLL_S = 0.02
 _GRACE_S = 1.0  # for processes that may be ending by themselves
 _DRIVER = b"/libcuda.so"
-
-
-def _has_in_mask(pid: int, mask: str, number: int) -> bool:
-    found = re.search(rf"^{mask}:\s*(\w+)".encode(), read_proc(pid, "status"), re.MULTILINE)
-    return bool(found and int(found[1], 16) >> (number - 1) & 1)
 
 
 def _is_alive(pid: int) -> bool:
@@ -76,7 +70,7 @@ class Stopper:
         if os.fsencode(preload.SHIM.name) not in maps:
             return True
         # With a handler it survives, and its shim asks before it kills itself or another.
-        survives = any(_has_in_mask(pid, mask, number) for mask in ("SigCgt", "SigIgn"))
+        survives = any(has_in_mask(pid, mask, number) for mask in ("SigCgt", "SigIgn"))
         return not (self._can_drain or survives)  # one that could be drained has given the GPU no work yet
 
     def _cut_off(self, pids: Iterable[int], number: int) -> bool:
@@ -98,6 +92,8 @@ class Stopper:
         with self.service.frozen(is_final=number == signal.SIGKILL) if self.service else nullcontext():
             if not self._cut_off(pids := self.pids(), number):
                 raise CotenantError(f"MPS could not detach the command (process {self.session}), so it is left running")
+            if self.service:
+                self.service.announce_signal(number)
             self._kill(pids, number)
 
     def _kill(self, pids: Iterable[int], number: signal.Signals) -> None:
@@ -133,7 +129,7 @@ class Stopper:
             if not pids:
                 return
             # A shell's background jobs ignore SIGINT.
-            ignoring = {pid for pid in pids if number == signal.SIGINT and _has_in_mask(pid, "SigIgn", number)}
+            ignoring = {pid for pid in pids if number == signal.SIGINT and has_in_mask(pid, "SigIgn", number)}
             self._signal(number)
             pids = self._wait(pids, seconds, ignoring)
 

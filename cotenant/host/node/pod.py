@@ -22,7 +22,7 @@ from cotenant.tenants.joining import MAX_WEIGHT, TenantEvent, TenantReport, Wish
 from cotenant.tenants.pod_service import PodService, Process, answer_alone, follow_ending, read_grace
 from cotenant.tenants.watchdog import OVER_LIMIT, watch
 
-_USES_GPU = (b"J", b"G", b"L")
+_USES_GPU = (b"M", b"J", b"G", b"L")
 _POD_UID = re.compile(rb"pod([0-9a-f_-]{36})")
 _CAUSES = {
     TenantEvent.FAULT: "a fault has ended the radio of this card, and every co-tenant with it",

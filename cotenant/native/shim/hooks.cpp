@@ -16,6 +16,7 @@
 #include <set>
 #include <utility>
 
+#include "channels.h"
 #include "link.h"
 #include "unknown_calls.h"
 
@@ -161,6 +162,7 @@ EXPORT void* dlsym(void* handle, const char* symbol) noexcept {
 EXPORT void _exit(int status) {
     before_exit();
     before_unconfined_exit();
+    close_channels();
     for (;;) syscall(SYS_exit_group, status);
 }
 

@@ -5,6 +5,7 @@
 #include <sched.h>
 #include <sys/syscall.h>
 
+#include "channels.h"
 #include "direct_work.h"
 #include "hooks.h"
 #include "modules.h"
@@ -212,13 +213,24 @@ void Session::end(int status, const std::string& cause) {
     static std::atomic<bool> is_idle;
     start_thread([] { REAL(cuCtxSetCurrent)(primary_context()), REAL(cuCtxSynchronize)(), is_idle = true; }).detach();
     poll_until([] { return is_idle.load(); }, kLastEventsNs);
+    close_channels();
     for (;;) syscall(SYS_exit_group, status);
+}
+
+// Prepares a drained process for a signal that kills it. It cannot go on without channels, so if it is still there when
+// the host has finished, it sends itself that signal.
+void Session::end_by_signal(int number) {
+    close_channels();
+    link_.send('F', "drained"), link_.receive();
+    signal(number, SIG_DFL), syscall(SYS_kill, pid_, number);
+    for (;;) syscall(SYS_exit_group, 128 + number);
 }
 
 // Takes the host's message, and returns whether more may come.
 bool Session::listen() {
     Message message = link_.receive();
     if (message.type == 'F') message = freeze();
+    if (message.type == 'S') end_by_signal(std::atoi(message.body.c_str()));
     if (message.type == 'X') end(std::atoi(message.body.c_str()), message.body.substr(message.body.find(' ') + 1));
     // Nothing else stops a pod, and the next host's radio has a new timetable, which this process would not obey.
     if (!message.type && is_in_pod()) end(kHostGone, "the host of this card has gone, so this process ends");

@@ -39,6 +39,7 @@ private:
     void serve();
     Message freeze();
     [[noreturn]] void end(int status, const std::string& cause);
+    [[noreturn]] void end_by_signal(int number);
     bool listen();
     bool drain(int64_t timeout_ns);
     void send_report();

@@ -95,6 +95,16 @@ def test_a_job_saves_its_state_before_it_is_cut_off(fake_mps, is_confined, endin
         assert logged("partitions busy", "partitions idle")[-1] == "partitions idle"
 
 
+def test_a_job_that_its_stop_kills_first_closes_its_channels(fake_mps, kernel_module, monkeypatch):
+    monkeypatch.setenv("LD_PRELOAD", str(kernel_module))
+    monkeypatch.setenv("FAKE_KERNEL_LOG", "driver.log")
+    code = f"import ctypes\nctypes.CDLL(None).fake_create_context()\n{TRAINER}"
+    with closing(Command([sys.executable, "-c", code, str(HERE), "no handler"], admit(fake_mps, True))) as command:
+        until(lambda: logged("ready"))
+    assert command.exit_status == 128 + signal.SIGINT
+    assert logged("partitions busy", "partitions idle", "free 10 0")[-2:] == ["partitions idle", "free 10 0"]
+
+
 def test_a_job_that_outlasts_its_signals_is_cut_off_and_killed(fake_mps, monkeypatch):
     command = start_trainer(admit(fake_mps, True), "stay")
     (pid,) = command.service.pids

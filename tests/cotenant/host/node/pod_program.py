@@ -1,5 +1,6 @@
 """``pod_program.py CUBIN [HOW]``: keeps kernels in flight, and treats SIGTERM in one way or another."""
 
+import ctypes
 import os
 import signal
 import subprocess
@@ -38,6 +39,13 @@ def saves():
     subprocess.run(["true"], check=True)  # its child of vfork resets the handler, for itself alone
     work(lambda: stops)
     print("saved")
+
+
+def opens_channels():
+    ctypes.CDLL(None).fake_create_context()
+    print("open", flush=True)
+    input()
+    work()
 
 
 def lingers():

@@ -133,6 +133,17 @@ def test_a_shell_that_is_process_1_ends_after_its_child_has_drained(node):
     assert pod.end() == (143, True, "")
 
 
+def test_a_pod_is_admitted_with_its_context_and_closes_its_channels(node, card, kernel_module):
+    log, script = node.root / "kernel.log", 'LD_PRELOAD=$LD_PRELOAD:$0 exec "$@"'
+    command = ("sh", "-c", script, kernel_module, *node.program("opens_channels"))
+    pod = node.run(node.allocate(), *command, FAKE_KERNEL_LOG=str(log))
+    assert (pod.read(), len(card.registry.describe())) == ("open", 1)
+    pod.tell()
+    assert pod.read() == "working"
+    pod.signal()
+    assert (pod.end(), log.read_text().splitlines()[-1]) == ((143, True, ""), "free 10 0")
+
+
 def test_a_handler_may_use_the_gpu_to_save(node):
     pod = node.start(node.allocate(), *node.program("saves"))
     pod.signal()

@@ -1,0 +1,151 @@
+// The requests are those of NVIDIA's open kernel modules (nv_escape.h, nvos.h and uvm_ioctl.h), 580 to 595. If a driver
+// makes others, nothing is delayed, and the kernel closes whatever is left.
+#include "channels.h"
+
+#include <dlfcn.h>
+#include <signal.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdarg>
+#include <cstdio>
+#include <cstdlib>
+#include <mutex>
+
+#include "cotenant/native/partition.h"
+#include "cotenant/native/timetable.h"
+#include "link.h"
+
+namespace cotenant {
+namespace {
+
+// The parameters of an allocation and of a release both start with these.
+struct Object {
+    uint32_t client, parent, handle;
+    uint32_t word;  // an allocation's class, and a release's status
+};
+
+constexpr unsigned kAllocate = _IOWR('F', 0x2B, char[32]), kAllocateWithRights = _IOWR('F', 0x2B, char[48]);
+constexpr unsigned kFree = _IOWR('F', 0x29, Object);
+constexpr unsigned kRegisterChannel = 27, kUnregisterChannel = 28;  // with the unified-memory module
+constexpr uint32_t kSubcontext = 0x9067;
+
+// A pause begins about 0.5 ms into its request, so a slot that has just begun ends first. A registration's two begin
+// after about 5.5 ms, which is in a gap only if the TDD period divides 5 ms. Otherwise they fall by chance.
+constexpr int64_t kGapNs = 1'500'000;
+constexpr int64_t kGapTimeoutNs = 11'000'000;  // over the longest TDD period; a radio may have no gaps
+
+// The subcontexts, and the channels of their groups. Nothing here has a destructor, as it is used after those have run.
+std::mutex mutex;
+std::atomic<pid_t> owner{0};  // a forked child shares the driver's files, but must leave the objects alone
+Object objects[128];
+size_t num_objects;
+std::atomic<int> num_unregistered{0}, control_file{-1}, memory_file{-1};
+std::atomic<const Timetable*> timetable{nullptr};
+
+int real_ioctl(int file, unsigned long request, void* parameters) {
+    static const auto next = reinterpret_cast<int (*)(int, unsigned long, ...)>(dlsym(RTLD_NEXT, "ioctl"));
+    return next(file, request, parameters);
+}
+
+// A context is made before the process joins, so this asks for the timetable alone.
+void map_timetable() try {
+    const Link link(false);
+    for (const int file : link.send('M') ? link.receive().files : std::vector<int>()) {
+        const Cleanup last{{[&] { close(file); }}};
+        timetable = &map_shared<const Timetable>(file, 0, Cleanup::never());
+    }
+} catch (const std::exception&) {  // its first work will be refused, with the cause
+}
+
+void wait_for_gap() {
+    const auto is_gap = [table = timetable.load()] {
+        const int64_t now = now_ns();
+        return !table || std::none_of(table->spans, table->spans + kSpans, [&](const Span& span) {
+                   const int64_t start_ns = SharedMemory::load(span.start_ns);
+                   return SharedMemory::load(span.tier) && start_ns > now && start_ns <= now + kGapNs;
+               });
+    };
+    poll_until(is_gap, kGapTimeoutNs);
+}
+
+bool is_in_known_group(const Object& object) {
+    const std::lock_guard lock(mutex);
+    const auto is_sibling = [&](const Object& each) {
+        return each.client == object.client && each.parent == object.parent;
+    };
+    return std::any_of(objects, objects + num_objects, is_sibling);
+}
+
+int allocate(int file, unsigned long request, Object& object) {
+    static const bool is_confined = !std::getenv("COTENANT_UNCONFINED");
+    const bool is_subcontext = object.word == kSubcontext && is_confined;
+    if (pid_t none = 0; is_subcontext && owner.compare_exchange_strong(none, getpid())) map_timetable();
+    if (owner != getpid() || !(is_subcontext || is_in_known_group(object))) return real_ioctl(file, request, &object);
+    if (is_subcontext) wait_for_gap();
+    const int status = real_ioctl(file, request, &object);  // which may choose the handle
+    if (const std::lock_guard lock(mutex); !status && num_objects < std::size(objects))
+        objects[num_objects++] = object, control_file = file, num_unregistered += !is_subcontext;
+    return status;
+}
+
+// Forgets what goes with an object that the driver frees itself, and returns whether there was any.
+bool forget(const Object& freed) {
+    const std::lock_guard lock(mutex);
+    const auto is_gone = [&](const Object& each) {
+        const uint32_t handle = freed.handle;
+        return each.client == freed.client && (handle == each.handle || handle == each.parent || handle == each.client);
+    };
+    const size_t before = num_objects;
+    return (num_objects = size_t(std::remove_if(objects, objects + before, is_gone) - objects)) < before;
+}
+
+int exit_status;
+
+// This follows all other exit handlers and destructors, any of which may still use the GPU. It takes some TDD periods,
+// in which another thread may run into a destroyed object. That must not change the exit status, or lose output.
+void after_exit_handlers(int status, void*) {
+    if (owner != getpid()) return;
+    fcloseall();
+    exit_status = status;
+    for (const int number : {SIGSEGV, SIGBUS, SIGABRT, SIGILL, SIGFPE, SIGTRAP})
+        signal(number, [](int) { syscall(SYS_exit_group, exit_status); });
+    close_channels();
+}
+
+// A preloaded library's constructor runs before the C library registers the handler that calls the destructors.
+__attribute__((constructor)) void register_exit_handler() { on_exit(after_exit_handlers, nullptr); }
+
+}  // namespace
+
+// It may be called from a signal handler.
+void close_channels() {
+    if (owner != getpid() || !mutex.try_lock()) return;
+    const std::lock_guard lock(mutex, std::adopt_lock);
+    for (size_t index = 0; index < num_objects; ++index)
+        if (const Object& each = objects[index]; each.word != kSubcontext) {
+            // Driver 580 reads the handles after 16 bytes that it ignores, and 590 at the start. A status follows.
+            uint32_t parameters[] = {each.client, each.handle, 0, 0, each.client, each.handle, 0};
+            wait_for_gap(), real_ioctl(memory_file, kUnregisterChannel, parameters);
+        }
+    while (num_objects) wait_for_gap(), real_ioctl(control_file, kFree, &objects[--num_objects]);
+}
+
+}  // namespace cotenant
+
+using namespace cotenant;
+
+extern "C" __attribute__((visibility("default"))) int ioctl(int file, unsigned long request, ...) noexcept {
+    va_list rest;
+    va_start(rest, request);
+    auto* const object = va_arg(rest, Object*);
+    va_end(rest);
+    const auto code = unsigned(request);  // as the kernel takes it
+    if (object && (code == kAllocate || code == kAllocateWithRights)) return allocate(file, request, *object);
+    if (code == kRegisterChannel && num_unregistered > 0) --num_unregistered, memory_file = file, wait_for_gap();
+    if (owner && owner == getpid() && (code == kUnregisterChannel || (code == kFree && object && forget(*object))))
+        wait_for_gap();
+    return real_ioctl(file, request, object);
+}
