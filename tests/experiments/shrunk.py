@@ -37,7 +37,7 @@ if __name__ == "__main__":
         module.PROGRAM = Path("program.py")
         module.command_of = joining.command_of = lambda *_: [sys.executable, "program.py"]
         joining._ALONE_S = 0.3
-        module.JOIN_EVERY_S = module.STAY_S = 2
+        module.JOIN_EVERY_S = module.STAY_S = module.STARTS = 2
     if "most_cells" in module.__name__:  # a busy machine's misses would have it try every count
         module.ALLOWED_MISS_RATE, module.MAX_CELLS, forecast.MAX_CELLS = 1, 2, 1
     if "unmodified" in module.__name__:

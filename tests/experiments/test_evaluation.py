@@ -136,6 +136,12 @@ def test_programs_take_turns_and_their_first_rounds_are_not_counted(experiment, 
     assert all(run["radio"]["slots"] >= 3 for run in runs.values())
 
 
+def test_every_second_short_program_is_stopped(experiment, fake_cli):
+    fake_cli.write("program.py", f"import sys\nprint(sys.argv[1], file=open('stays', 'a'), flush=True)\n{ROUNDS}")
+    run = experiment("programs.starts", "4")["4"]["site"]
+    assert (run["starts"], run["failures"], (fake_cli.folder / "stays").read_text().split()) == (2, [], ["0", "60"])
+
+
 def test_programs_come_and_go_while_the_host_stays(experiment, fake_cli):
     fake_cli.write("program.py", ROUNDS)
     expected = [("nvcc", False), ("cupy", True)]
