@@ -94,7 +94,7 @@ def lazy_driver(tmp_path_factory):
 @pytest.fixture(scope="session")
 def kernel_module(tmp_path_factory):
     source, output = ROOT / "tests/fake_driver/kernel_module.c", tmp_path_factory.mktemp("kernel") / "kernel_module.so"
-    return cache.build("cc", "-shared", "-fPIC", source, output=output)
+    return cache.build("cc", "-shared", "-fPIC", "-pthread", source, output=output)
 
 
 @pytest.fixture

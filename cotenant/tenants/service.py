@@ -218,21 +218,23 @@ class Service:
         """Drain ``target``, a process or a group as ``kill`` names it, and tell the sender if it may signal."""
         try:
             with self.frozen(lambda pid: target <= 0 or pid_as_seen_by(sender, pid) == target):
-                if is_allowed := self._allow_signal(target, number):
-                    self.announce_signal(number, partial(_is_target, connection, target))
+                is_allowed, is_target = self._allow_signal(target, number), partial(_is_target, connection, target)
+                if is_allowed and sender in self.announce_signal(number, is_target):
+                    return  # the thread that asked has been stopped, and the shim's own sends the signal
                 connection.sendall(_frame(b"K", b"yes" * is_allowed))
                 connection.recv(1)
         except CotenantError:
             connection.sendall(_frame(b"K"))
 
-    def announce_signal(self, number: int, is_meant: Callable[[_Client], bool] = bool) -> None:
-        """Let the `frozen` processes that a signal will kill close their channels, which then costs the radio less."""
+    def announce_signal(self, number: int, is_meant: Callable[[_Client], bool] = bool) -> list[int]:
+        """Let the `frozen` processes that a signal will kill close their channels between slots, and return them."""
         attached = (client for client in list(self._clients) if not client.is_detached)
         ending = [client for client in attached if is_meant(client) and is_killed_by(client.pid, number)]
         for client in ending:
             client.tell(b"S", b"%d" % number)
         for client in ending:
             client.has_drained()
+        return [client.pid for client in ending]
 
     @contextmanager
     def frozen(self, is_meant: Callable[[int], bool] = bool, *, is_final: bool = False) -> Iterator[None]:

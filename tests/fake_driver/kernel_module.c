@@ -1,6 +1,8 @@
 // Stands in for NVIDIA's kernel modules, and for the requests with which the driver makes and destroys a context. It is
 // preloaded behind the shim, logs each request that would pause the card, and has a clock that only its reads advance.
 #define _GNU_SOURCE
+#include <pthread.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -40,7 +42,7 @@ int ioctl(int file, unsigned long request, ...) {
     if (file == kMemory && request == kUnregister) {
         if (!getenv("FAKE_KERNEL_590")) words += 4;  // the GPU's UUID
         note("unregister", words[0], words[1]), words[2] = 0, ++fake_num_closed;
-        if (getenv("FAKE_KERNEL_HANGS")) sleep(60);
+        usleep(10000);  // for other threads to notice
     }
     if (file == kControl && request == _IOWR('F', kFree, char[16])) note("free", words[0], words[2]), words[3] = 0;
     if (file == kControl && _IOC_NR(request) == kAllocate && words[3] == 0x9067) note("allocate", words[0], words[2]);
@@ -55,8 +57,18 @@ static void register_channel(uint32_t handle) {
     ioctl(kMemory, kRegister, (uint32_t[14]){7, 7, 7, 7, kControl, kClient, handle});
 }
 
+// The driver's own thread takes a closed channel for a fault.
+static void* watch(void* nothing) {
+    while (!fake_num_closed) usleep(1000);
+    return note("fault", kClient, 0), nothing;
+}
+
 // Channels 11 and 12 are in MPS's group, and 21 is for copies.
 void fake_create_context(void) {
+    pthread_t thread;
+    sigset_t all, before;
+    sigfillset(&all), pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_create(&thread, 0, watch, 0), pthread_sigmask(SIG_SETMASK, &before, 0);
     allocate(kGroup, kSubcontext, 0x9067);
     for (uint32_t handle = 11; handle <= 12; ++handle)
         allocate(kGroup, handle, 0xC86F), allocate(handle, 30 + handle, 0xCBC0);

@@ -3,7 +3,6 @@
 #include "channels.h"
 
 #include <dlfcn.h>
-#include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 
@@ -17,6 +16,7 @@
 #include "cotenant/native/partition.h"
 #include "cotenant/native/timetable.h"
 #include "link.h"
+#include "threads.h"
 
 namespace cotenant {
 namespace {
@@ -102,17 +102,13 @@ bool forget(const Object& freed) {
     return (num_objects = size_t(std::remove_if(objects, objects + before, is_gone) - objects)) < before;
 }
 
-int exit_status;
-
-// This follows all other exit handlers and destructors, any of which may still use the GPU. It takes some TDD periods,
-// in which another thread may run into a destroyed object. That must not change the exit status, or lose output.
+// This follows all other exit handlers and destructors, any of which may still use the GPU. The C library has then only
+// its streams to flush, which it could not do later, as a stopped thread may hold their lock.
 void after_exit_handlers(int status, void*) {
     if (owner != getpid()) return;
     fcloseall();
-    exit_status = status;
-    for (const int number : {SIGSEGV, SIGBUS, SIGABRT, SIGILL, SIGFPE, SIGTRAP})
-        signal(number, [](int) { syscall(SYS_exit_group, exit_status); });
     close_channels();
+    syscall(SYS_exit_group, status);
 }
 
 // A preloaded library's constructor runs before the C library registers the handler that calls the destructors.
@@ -124,6 +120,8 @@ __attribute__((constructor)) void register_exit_handler() { on_exit(after_exit_h
 void close_channels() {
     if (owner != getpid() || !mutex.try_lock()) return;
     const std::lock_guard lock(mutex, std::adopt_lock);
+    // A closed channel shows an error. If the driver's own thread saw that, MPS would admit no more clients.
+    if (!num_objects || !stop_other_threads()) return;
     for (size_t index = 0; index < num_objects; ++index)
         if (const Object& each = objects[index]; each.word != kSubcontext) {
             // Driver 580 reads the handles after 16 bytes that it ignores, and 590 at the start. A status follows.

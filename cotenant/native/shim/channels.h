@@ -7,7 +7,8 @@
 
 namespace cotenant {
 
-// Closes the channels one by one, which the kernel would do all at once. The process must then end.
+// Stops the other threads, and closes the channels one by one, which the kernel would do all at once. The process must
+// then end, without taking a lock or allocating memory.
 void close_channels();
 
 }  // namespace cotenant

@@ -221,7 +221,7 @@ void Session::end(int status, const std::string& cause) {
 // the host has finished, it sends itself that signal.
 void Session::end_by_signal(int number) {
     close_channels();
-    link_.send('F', "drained"), link_.receive();
+    link_.send('F', "drained"), link_.receive();  // both are too short to allocate
     signal(number, SIG_DFL), syscall(SYS_kill, pid_, number);
     for (;;) syscall(SYS_exit_group, 128 + number);
 }

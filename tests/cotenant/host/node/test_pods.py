@@ -22,7 +22,7 @@ from cotenant.tenants import gating
 from tests.hosts import until
 
 PROGRAM = Path(__file__).with_name("pod_program.py")
-UNSHARE = ["unshare", "--map-root-user", "--pid", "--kill-child"]
+UNSHARE = ["unshare", "--map-root-user", "--pid", "--mount-proc", "--kill-child"]
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
 
 

@@ -163,6 +163,6 @@ def test_channels_stay_open_for_the_destructors_of_libraries(fake_host, start):
     assert requests(fake_host)[0] == [*OPENED, "free 99", *CLOSED]
 
 
-def test_a_thread_that_crashes_meanwhile_changes_neither_output_nor_status(fake_host, start, kernel_module):
-    start([compiled(CRASHING_THREAD, fake_host.folder / "crash", kernel_module, "-pthread")], FAKE_KERNEL_HANGS="1")
-    assert (fake_host.finish(5), requests(fake_host)[0]) == ([1], [*OPENED, "unregister 11"])
+def test_no_other_thread_runs_meanwhile_and_output_is_flushed(fake_host, start, kernel_module):
+    start([compiled(CRASHING_THREAD, fake_host.folder / "crash", kernel_module, "-pthread")])
+    assert (fake_host.finish(5), requests(fake_host)[0]) == ([1], OPENED + CLOSED)
