@@ -41,23 +41,43 @@ def on_own_clock(rest=""):
     return f"{PRELUDE}kernel.fake_set_clock(ctypes.c_int64({EPOCH_NS - 1}))\nkernel.fake_create_context()\n{rest}"
 
 
+def announce(host, periods, period_ns=PERIOD_NS, offsets_ns=(0, 500_000, 650_000)):
+    for start_ns in [EPOCH_NS + period * period_ns + offset_ns for period in periods for offset_ns in offsets_ns]:
+        host.announce(8, start_ns, start_ns + 150_000)
+
+
 @pytest.mark.parametrize("variables", [{}, {"FAKE_KERNEL_590": "1"}])
-def test_each_request_waits_until_the_last_slot_of_a_tdd_period_has_begun(fake_host, start, variables):
-    for period in range(20):
-        for offset_ns in (0, 500_000, 650_000):
-            start_ns = EPOCH_NS + period * PERIOD_NS + offset_ns
-            fake_host.announce(8, start_ns, start_ns + 150_000)
+def test_each_request_is_timed_so_that_its_pauses_follow_the_last_slot_of_a_tdd_period(fake_host, start, variables):
+    announce(fake_host, range(20))
     start(on_own_clock(), **variables)
     fake_host.finish()
     names, times_ns = requests(fake_host)
     assert names == OPENED + CLOSED
     assert [time_ns // PERIOD_NS for time_ns in times_ns] == list(range(8))
-    assert all(650_000 <= time_ns % PERIOD_NS < 700_000 for time_ns in times_ns)
+    for name, time_ns in zip(names, times_ns, strict=True):
+        pause_ns = 5_100_000 if name.startswith("register") else 2_200_000 if name == "free 11" else 0
+        assert 650_000 <= (time_ns + pause_ns) % PERIOD_NS < 700_000
+
+
+def test_slots_that_are_not_yet_announced_are_expected_as_20_ms_before(fake_host, start):
+    announce(fake_host, range(-5, 0), 4_000_000, (0, 500_000, 1_000_000, 1_500_000))
+    start(on_own_clock())
+    fake_host.finish()
+    allocation_ns, registration_ns, *_ = requests(fake_host)[1]
+    assert 1_500_000 <= allocation_ns < 1_550_000
+    assert 9_500_000 <= registration_ns + 5_100_000 < 9_550_000
+
+
+def test_a_gap_that_is_a_little_too_short_is_taken_after_a_while(fake_host, start):
+    announce(fake_host, range(20), offsets_ns=(0, 600_000, 1_200_000))
+    start(on_own_clock())
+    fake_host.finish()
+    assert 2 * PERIOD_NS + 1_200_000 <= requests(fake_host)[1][0] < 2 * PERIOD_NS + 1_250_000
 
 
 def test_a_radio_with_no_gaps_delays_a_request_by_11_ms(fake_host, start):
     for slot in range(64):
-        fake_host.announce(8, EPOCH_NS + 1_400_000 * slot, EPOCH_NS + 1_400_000 * (slot + 1))
+        fake_host.announce(8, EPOCH_NS + 800_000 * slot, EPOCH_NS + 800_000 * (slot + 1))
     start(on_own_clock())
     fake_host.finish()
     assert [round(time_ns / 1e6) for time_ns in requests(fake_host)[1][:3]] == [11, 23, 35]
