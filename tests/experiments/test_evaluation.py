@@ -136,10 +136,12 @@ def test_programs_take_turns_and_their_first_rounds_are_not_counted(experiment, 
     assert all(run["radio"]["slots"] >= 3 for run in runs.values())
 
 
-def test_every_second_short_program_is_stopped(experiment, fake_cli):
+def test_every_second_short_program_is_stopped_alone_and_beside_another_job(experiment, fake_cli):
     fake_cli.write("program.py", f"import sys\nprint(sys.argv[1], file=open('stays', 'a'), flush=True)\n{ROUNDS}")
-    run = experiment("programs.starts", "4")["4"]["site"]
-    assert (run["starts"], run["failures"], (fake_cli.folder / "stays").read_text().split()) == (2, [], ["0", "60"])
+    runs = experiment("programs.starts", "4")["4"]
+    assert list(runs) == ["site", "site, with another job"]
+    assert all((run["starts"], run["failures"]) == (2, []) for run in runs.values())
+    assert (fake_cli.folder / "stays").read_text().split() == ["0", "60", "3600", "0", "60"]
 
 
 def test_programs_come_and_go_while_the_host_stays(experiment, fake_cli):
