@@ -4,6 +4,7 @@ It uses the command line alone, and needs nvcc and CuPy. Of the programs, every 
 The targets are a ``miss_rate`` under 0.01% in each deadline class, and no ``growth_mib``.
 """
 
+import csv
 import json
 import os
 import subprocess
@@ -13,7 +14,7 @@ import time
 import urllib.request
 from dataclasses import dataclass
 from functools import partial
-from itertools import count, cycle, pairwise
+from itertools import count, cycle, islice
 from pathlib import Path
 
 from cotenant.app.card import require_gpu
@@ -21,6 +22,7 @@ from cotenant.base.cores import keep_to, split_cores
 from cotenant.base.errors import CotenantError, UnavailableError
 from cotenant.base.storage import cache_dir
 from cotenant.host.control import ask_status
+from cotenant.report.rows import FILES
 from experiments import llamas
 from experiments.parts import entry_point, parser_of
 from experiments.programs.joining import NAMES
@@ -30,6 +32,7 @@ from experiments.store import Figures, Runs, deadline_classes, measure_parts
 JOIN_EVERY_S, STAY_S = 20.0, 30.0  # so one or two are there at a time, besides vLLM
 _LAST_LEAVES_BEFORE_S = 5.0
 _VLLM_LOAD_S = 120
+_MOST_MISSES_KEPT = 1000
 # Left to size its cache, vLLM fails when another process frees memory meanwhile.
 _VLLM_MEMORY = ["--gpu-memory-utilization", "0.5", "--kv-cache-memory-bytes", str(16 << 30)]
 _COTENANT = [sys.executable, "-m", "cotenant"]
@@ -67,6 +70,12 @@ def _growth_mib(samples: list[Figures]) -> dict[str, float]:
     """Return by how much each process grew after the first fifth of the run, in which its buffers fill."""
     first, last = (samples[place]["resident_mib"] for place in (len(samples) // 5, -1))
     return {name: round(last[name] - first[name], 1) for name in last}
+
+
+def _missed(path: Path) -> list[dict[str, str]]:
+    """Return the first rows of missed slots from a record's file. They show where in the TDD period the card stalls."""
+    with path.open() as stream:
+        return list(islice((row for row in csv.DictReader(stream) if row["cause"]), _MOST_MISSES_KEPT))
 
 
 def _status() -> Figures | None:
@@ -119,14 +128,12 @@ def _attend(
             join(name, ["--", *programs[name], str(seconds if is_stopped else STAY_S)], STAY_S if is_stopped else None)
         for stay in stays:
             stay.stop_if_due(status["cotenants"])
-    changes = [now for before, now in pairwise(samples) if now["misses"] != before["misses"]]
     return {
         "stays": [stay.to_json() for stay in stays],
         "most_at_once": max(each["cotenants"] for each in samples),
         "growth_mib": _growth_mib(samples),
         "unsampled_seconds": unsampled,
         "samples": samples[::20] + samples[-1:],
-        "misses_by_second": {each["second"]: each["misses"] for each in changes},
     }
 
 
@@ -155,6 +162,7 @@ def endure(log: Path, scenario: str, slots: int, vllm: str | None) -> Runs:
                 host.terminate()
                 raise
         summary = json.loads((record / "run.json").read_text())["summary"] | {"record": None}
+        results["missed"] = {name: _missed(record / name) for name, _ in FILES if (record / name).exists()}
         size_mib = round(sum(path.stat().st_size for path in record.iterdir()) / 2**20, 1)
     rates = {name: own["misses"] / max(own["work_slots"], 1) for name, own in deadline_classes(summary).items()}
     yield scenario, {"miss_rate": rates, "radio": summary, "record_mib": size_mib, **results}

@@ -152,9 +152,15 @@ def test_programs_come_and_go_while_the_host_stays(experiment, fake_cli):
         run = experiment("endurance", "--scenario", "tiny.yml", "--slots", slots)["endurance"]["tiny.yml"]
         assert run["radio"]["slots"] == slots
         assert run["miss_rate"] == {"first": run["radio"]["misses"] / run["radio"]["work_slots"]}
+        assert len(run["missed"]["slots.csv"]) == min(run["radio"]["misses"], 1000)
         if (stays := [(stay["program"], stay["stopped"]) for stay in run["stays"][:2]]) == expected:
             break
     assert stays == expected
+
+
+def test_only_the_first_missed_slots_are_kept(tmp_path):
+    (tmp_path / "slots.csv").write_text("slot,cause\n" + "".join(f"{n},{'gpu_time' * (n % 2)}\n" for n in range(3000)))
+    assert [int(row["slot"]) for row in endurance._missed(tmp_path / "slots.csv")] == list(range(1, 2000, 2))
 
 
 def test_a_program_is_stopped_once_and_only_after_its_stay_on_the_host():
