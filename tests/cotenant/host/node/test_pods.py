@@ -134,8 +134,9 @@ def test_a_shell_that_is_process_1_ends_after_its_child_has_drained(node):
 
 
 def test_a_pod_is_admitted_with_its_context_and_closes_its_channels(node, card, kernel_module):
-    log, script = node.root / "kernel.log", 'LD_PRELOAD=$LD_PRELOAD:$0 exec "$@"'
-    command = ("sh", "-c", script, kernel_module, *node.program("opens_channels"))
+    log = node.root / "kernel.log"
+    script = "import os, sys; os.environ['LD_PRELOAD'] += ':' + sys.argv[1]; os.execv(sys.argv[2], sys.argv[2:])"
+    command = (sys.executable, "-c", script, kernel_module, *node.program("opens_channels"))
     pod = node.run(node.allocate(), *command, FAKE_KERNEL_LOG=str(log))
     assert (pod.read(), len(card.registry.describe())) == ("open", 1)
     pod.tell()
