@@ -28,7 +28,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import astuple, dataclass, field
-from functools import partial
 from pathlib import Path
 
 from cotenant.base.address import answer_in_threads, peer_of
@@ -84,12 +83,6 @@ class _Client:
             return self.answers.get(timeout=FREEZE_TIMEOUT_S)
         except queue.Empty:
             return False
-
-
-def _is_target(sender: socket.socket, target: int, client: _Client) -> bool:
-    """Return whether ``target`` names just this process, and the sender's user owns it and so may signal it."""
-    pid, user = peer_of(sender)
-    return pid_as_seen_by(pid, client.pid) == target and user == client.user
 
 
 class Service:
@@ -181,7 +174,7 @@ class Service:
             with self._freezing:  # none joins while a signal is on its way
                 self._welcome(client)
         elif kind == b"K":
-            self._let_signal(client.pid, client.connection, *map(int, body.split()))
+            self._let_signal(client, *map(int, body.split()))
         elif kind == b"F":
             client.answers.put(bool(body))
         with self._lock:
@@ -214,20 +207,27 @@ class Service:
         self.coverage.refused |= module["refused"]
         return base64.b64decode(module["answer"])
 
-    def _let_signal(self, sender: int, connection: socket.socket, target: int, number: int) -> None:
+    def _let_signal(self, sender: _Client, target: int, number: int) -> None:
         """Drain ``target``, a process or a group as ``kill`` names it, and tell the sender if it may signal."""
+
+        def is_target(pid: int) -> bool:
+            return pid_as_seen_by(sender.pid, pid) == target
+
+        def is_reached(client: _Client) -> bool:
+            return is_target(client.pid) and client.user == sender.user  # another user's signal may be refused
+
         try:
-            with self.frozen(lambda pid: target <= 0 or pid_as_seen_by(sender, pid) == target):
-                is_allowed, is_target = self._allow_signal(target, number), partial(_is_target, connection, target)
-                if is_allowed and sender in self.announce_signal(number, is_target):
+            with self.frozen(lambda pid: target <= 0 or is_target(pid)):
+                is_allowed = self._allow_signal(target, number)
+                if is_allowed and sender.pid in self.announce_signal(number, is_reached):
                     return  # the thread that asked has been stopped, and the shim's own sends the signal
-                connection.sendall(_frame(b"K", b"yes" * is_allowed))
-                connection.recv(1)
+                sender.connection.sendall(_frame(b"K", b"yes" * is_allowed))
+                sender.connection.recv(1)
         except CotenantError:
-            connection.sendall(_frame(b"K"))
+            sender.connection.sendall(_frame(b"K"))
 
     def announce_signal(self, number: int, is_meant: Callable[[_Client], bool] = bool) -> list[int]:
-        """Let the `frozen` processes that a signal will kill close their channels between slots, and return them."""
+        """Let the `frozen` processes that a signal will kill close their channels, and return their IDs."""
         attached = (client for client in list(self._clients) if not client.is_detached)
         ending = [client for client in attached if is_meant(client) and is_killed_by(client.pid, number)]
         for client in ending:
