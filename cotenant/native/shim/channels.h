@@ -1,8 +1,8 @@
-// Opens and closes the process's GPU channels while the radio has no slot to run.
+// Times the opening and closing of the process's GPU channels for when the radio has no slot to run.
 //
 // Under MPS, all clients' compute channels are in one group, and the kernel driver pauses the whole group to add or
 // remove a channel or a client's subcontext. On Hopper, a context's start has 9 such pauses and a process's end 10, of
-// 0.4 to 1.4 ms each. The shim sees the requests that cause them, and delays each so that its pauses fall between slots.
+// 0.4 to 1.4 ms each. The shim sees the requests that cause them, and delays each to aim its pauses between slots.
 #pragma once
 
 namespace cotenant {
