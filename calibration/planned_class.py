@@ -16,7 +16,7 @@ from cotenant.gc.pairs import wanted_tiers
 from cotenant.scheduler.workload import Workload
 from cotenant.sizer.choice import Choice, Sizer
 from cotenant.sizer.demand import Kind
-from cotenant.sizer.model import LatencyModel
+from cotenant.sizer.model import Coefficients, LatencyModel
 from cotenant.sizer.policy import GOVERNED_SLOWDOWN, Policy
 
 Counts = tuple[int, ...]
@@ -84,6 +84,28 @@ def without_margins(sized: Sequence[Sized | None], sizers: Sequence[Sizer], slot
     return judged
 
 
+def _with_turns(model: LatencyModel, shares: Sequence[float]) -> LatencyModel:
+    """Return the model of work whose turns take ``shares`` of their calibrated time, but for a slot's last.
+
+    A turn's time is the one fitted alone. Beside the flooder, a fit may count some of it as parallel work.
+    """
+    savings_us = [(1 - share) * terms.turn_us for terms, share in zip(model.alone.terms, shares, strict=True)]
+
+    def shortened(terms: Coefficients, saved_us: float, pieces: int) -> Coefficients:
+        return replace(
+            terms,
+            setup_us=[each + saved_us for each in terms.setup_us],
+            parallel_sm_us=[each - pieces * max(saved_us - terms.turn_us, 0) for each in terms.parallel_sm_us],
+            turn_us=max(terms.turn_us - saved_us, 0),
+        )
+
+    alone, contended, held = (
+        replace(curve, terms=list(map(shortened, curve.terms, savings_us, curve.pieces)))
+        for curve in (model.alone, model.contended, model.held)
+    )
+    return replace(model, alone=alone, contended=contended, held=held)
+
+
 class PlannedClass:
     """One deadline class of a workload on a card. Its worst slot reads ``worst_bytes``."""
 
@@ -96,7 +118,9 @@ class PlannedClass:
         model, self._columns = self.model(workload.kinds), [*tiers, card.num_sms]
         self.plan = cache(partial(policy.plan, model, workload, tiers, card.num_sms, True))
         self.sizer, self.is_governed = self.plan(False)
-        alone, contended, held = (curve.table(self._columns) for curve in (model.alone, model.contended, model.held))
+        self._usual_turns = workload.usual_turns()
+        usual = _with_turns(model, self._usual_turns)
+        alone, contended, held = (curve.table(self._columns) for curve in (usual.alone, usual.contended, usual.held))
         # The native sizer sums a table far faster than NumPy does. These two have no margins, and choose nothing.
         self._alone = replace(self.sizer, no_hold=alone, held=alone).native
         self._beside = replace(self.sizer, no_hold=contended, held=held).native
@@ -107,13 +131,15 @@ class PlannedClass:
     def scaled(self, times: int, over: int, slowdown: float, *, with_margins: bool = True) -> Sizer:
         """Return the sizer for ``times / over`` of the work. With no ``slowdown``, the radio has the card to itself.
 
-        Work that was never measured on this card always keeps its margins.
+        Without margins, work that may end early takes its usual time. Work that was never measured on this card always
+        keeps its profile's margins.
         """
         scaled, policy = copy(self.workload), self.policy
         scaled.kinds = tuple(replace(each, max_count=-(-each.max_count * times // over)) for each in scaled.kinds)
         policy = policy if slowdown else replace(policy, mode=Mode.RADIO_ONLY, tier=None)
         is_measured = not self.card.is_estimate and all(each.key in self.card.profile.kinds for each in scaled.kinds)
-        return policy.sizer(self.model(scaled.kinds), scaled, self._columns, slowdown, with_margins or not is_measured)
+        model = self.model(scaled.kinds) if with_margins else _with_turns(self.model(scaled.kinds), self._usual_turns)
+        return policy.sizer(model, scaled, self._columns, slowdown, with_margins or not is_measured)
 
     def learnt(self, curve: ResponseCurve) -> Sizer:
         """Return the sizer as it is once it has run beside that co-tenant for a while."""

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from calibration.cards import Card, find_card
@@ -91,8 +92,8 @@ def find_planner(
             )
         if own.may_end_early:
             notes.append(
-                "PUSCH is planned with all of the decoder's iterations. Most blocks need fewer, so a run should have "
-                "a shorter tail, and leave a co-tenant somewhat more."
+                "PUSCH's times are for the scenario's SNRs and fading, in which the decoder needs "
+                f"{fmean(own.usual_turns()):.0%} of its iterations. A worse channel fits fewer cells."
             )
         if card.profile.lacking([kind for kind in own.kinds if kind.key in card.profile.kinds], deadline_us):
             notes.append(

@@ -83,6 +83,10 @@ class Demand:
         """For how long after a slot's first work more of it may come."""
         return 0
 
+    def usual_turns(self) -> tuple[float, ...]:
+        """Return, for each kind, the share of a calibrated turn that its data takes on average. It may take seconds."""
+        return (1.0,) * len(self.kinds)
+
     def usual_counts(self) -> Counter[tuple[int, ...]]:
         """Return how often periods of each size occur, idle ones too, as far as configuration tells."""
         return Counter([self.worst_counts])

@@ -1,8 +1,10 @@
 """The prepared slots of one shape of cell, which a timed run replays."""
 
 import math
+from collections.abc import Hashable
 from dataclasses import replace
 from functools import cache
+from statistics import fmean
 
 import numpy as np
 
@@ -12,11 +14,19 @@ from inline.pusch.emulation import send_slot
 from inline.pusch.harq import Codeword
 from inline.pusch.job import CellSlot, PuschJob
 from inline.pusch.reference import NumpyBackend
-from inline.pusch.results import Record
+from inline.pusch.results import FAILED, Record
 from inline.pusch.transmitter import Transmission
 from inline.units import SYMBOLS_PER_SLOT
 
 _TRANSMISSIONS, _FEWEST, _MOST = 256, 8, 20
+_SAMPLED = 4
+
+_ITERATIONS: dict[Hashable, list[float]] = {}  # `plan` builds the same cells again for each count of them
+
+
+def shape_of(channel: Pusch) -> Hashable:
+    """Return what cells have in common if they can replay the same carriers."""
+    return channel.plan, channel.grants, channel.cell.num_rx, channel.cell.num_prbs, channel.cell.link.compression
 
 
 class Carriers:
@@ -50,6 +60,20 @@ class Carriers:
         shape = (cell.num_rx, cell.num_prbs, cell.link.compression)
         send_slot(pool, rng, self.sent(carrier % self.count // 2), 0, cell.numerology, 0, *shape)
         return pool
+
+    def mean_iterations(self) -> list[float]:
+        """Return each UE's mean LDPC iterations, from a few carriers that are received with NumPy.
+
+        The kernel decodes code blocks in pairs, so the slower of each pair counts.
+        """
+
+        def of(carrier: int, ue: int) -> float:
+            blocks = self.record(carrier, ue, False)["blocks"] % FAILED
+            return float(np.maximum.reduceat(blocks, np.arange(0, len(blocks), 2)).mean())
+
+        if (key := (shape_of(self.channel), *self._seed)) not in _ITERATIONS:
+            _ITERATIONS[key] = [fmean(of(carrier, ue) for carrier in range(_SAMPLED)) for ue in range(len(self.jobs))]
+        return _ITERATIONS[key]
 
     def _record(self, carrier: int, ue: int, is_again: bool) -> Record:
         """Receive one UE with NumPy: by itself, or combined with the other carrier of its pair."""

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from cotenant.base.errors import InputError
 from cotenant.gpu.device import Gpu
 from inline.config.reader import MAX_PACKET_BYTES
-from inline.pusch.carriers import Carriers
+from inline.pusch.carriers import Carriers, shape_of
 from inline.pusch.descriptor import EXTENT_FIELDS, JOB_DTYPE, Needs, assemble, cell_rows, tabulate
 from inline.pusch.harq import MAX_BUFFERS, MAX_ITERATIONS
 from inline.pusch.scheduler import Scheduler
@@ -54,8 +54,7 @@ class Catalogue:
         shared: dict[object, Carriers] = {}
         self._by_cell, firsts = list[Carriers](), []
         for each in scheduler.channels:
-            key = (each.plan, each.grants, each.cell.num_rx, each.cell.num_prbs, each.cell.link.compression)
-            if key not in shared:
+            if (key := shape_of(each)) not in shared:
                 shared[key] = Carriers(each, [seed, len(shared), 3])
             own = shared[key]
             firsts.append(self._by_cell.count(own) % own.num_sets * own.count)
@@ -147,6 +146,10 @@ class Catalogue:
             own, ue = self._owners[shape]
             records += own.record(carrier, ue, again).tobytes()
         results[: len(records)] = records
+
+    def mean_iterations(self) -> NDArray[np.float64]:
+        """Return each UE's `Carriers.mean_iterations`."""
+        return np.asarray(np.concatenate([own.mean_iterations() for own in self._carriers])[self.shapes])
 
     def every_transmission(self) -> Iterator[Selection]:
         """Yield slots that between them have the first transmission of every UE on every carrier."""

@@ -23,6 +23,7 @@ from inline.fronthaul.pool import BUFFER_ALIGNMENT
 from inline.pusch import kernels
 from inline.pusch.catalogue import Catalogue, Selection
 from inline.pusch.descriptor import DECODER_WARPS
+from inline.pusch.harq import MAX_ITERATIONS
 from inline.pusch.job import PuschJob
 from inline.pusch.scheduler import Scheduler
 from inline.traffic.trace import Load
@@ -117,6 +118,11 @@ class PuschWorkload(Workload):
     def usual_counts(self) -> Counter[tuple[int, ...]]:
         """Return the slot sizes of one period, at half the load in the cells that follow their traffic."""
         return self._usual
+
+    def usual_turns(self) -> tuple[float, ...]:
+        """A turn is the decoder's work on one batch, which is calibrated with every iteration."""
+        shares = self._catalogue.mean_iterations() / MAX_ITERATIONS
+        return tuple((np.bincount(self._kinds, shares) / np.bincount(self._kinds)).tolist())
 
     def mixed(self, counts: Sequence[int]) -> Iterator[SlotWork]:
         """Yield the slowest slots: every block runs every iteration, and every other one is a retransmission."""

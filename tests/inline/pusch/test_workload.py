@@ -172,6 +172,13 @@ def test_calibration_runs_every_iteration_and_retransmits():
     assert np.count_nonzero(found["kept_columns"]) == 2
 
 
+def test_a_kind_s_usual_turn_follows_its_channel():
+    def shares(snr_db):
+        return workload("cells: 2, " + SMALL % f"[{{mcs: 4, snr_db: 30}}, {{mcs: 10, snr_db: {snr_db}}}]").usual_turns()
+
+    assert max(shares(30)) == pytest.approx(0.2) and sorted(shares(-5)) == pytest.approx([0.2, 1])
+
+
 def test_a_run_on_the_cpu_records_both_classes(cli_without_gpu):
     cli = cli_without_gpu
     summary = cli.json("run", cli.write("s.yml", f"radio: {{{SMALL % WEAK}}}"), "--slots", 15, "--out", "record")
