@@ -32,8 +32,7 @@ USUAL_RELIEF = 0.5
 
 _FOLDER = "curves"
 _CEILINGS, _EXPONENTS = np.linspace(0.02, 2, 397)[:, None], np.linspace(0, 2, 101)
-# What is assumed where the runs cannot tell, as a mean and a deviation.
-_USUAL_CEILING, _USUAL_EXPONENT = (1, 0.05), (Response().elasticity, 0.3)
+_CEILING_DOUBT, _EXPONENT_DOUBT = 0.05, 0.3  # the deviations of what is assumed where the runs cannot tell
 _RUN_NOISE, _LOSS_NOISE = 0.01, 0.08  # of a run's retained share, and of the part of it that the radio costs
 _USUAL_POWER_WEIGHT = 0.003  # until a run has lost about 5%, the first token's time is inverse to the retained share
 _OTHER_CARD_DOUBT = 0.15  # of a baseline that is scaled by data sheets
@@ -152,11 +151,9 @@ class ResponseCurve:
 
     @cached_property
     def _weights(self) -> NDArray[np.float64]:
-        """How likely each ceiling and exponent is, given the runs."""
-        squares = sum(
-            ((grid - mean) / spread) ** 2
-            for grid, (mean, spread) in ((_CEILINGS, _USUAL_CEILING), (_EXPONENTS, _USUAL_EXPONENT))
-        )
+        """How likely each ceiling and exponent is, given the runs and the exponent that the sizer learnt in them."""
+        squares = ((_CEILINGS - 1) / _CEILING_DOUBT) ** 2
+        squares = squares + ((_EXPONENTS - self.response.elasticity) / _EXPONENT_DOUBT) ** 2
         for run in self.measurements:
             kept = run.usage.kept()
             squares = squares + ((_CEILINGS * kept - run.retained) / _noise(float(np.median(kept)))) ** 2

@@ -37,6 +37,13 @@ def test_a_light_run_says_little_of_a_heavy_load():
     assert vague.high - vague.low > 2 * (sharp.high - sharp.low)
 
 
+def test_the_exponent_that_the_sizer_learnt_counts_where_the_runs_say_little():
+    curve, (heavy,) = curve_of(1, 0.2, (0.06, 0.1)), curve_of(1, 0.2, (0.5, 0.8)).measurements
+    learnt = replace(curve.measurements[0], response={"elasticity": 0.2, "hold_cost": 1, "relief": 0})
+    assert curve.retained(heavy.usage).value < heavy.retained - 0.15
+    assert replace(curve, measurements=[learnt]).retained(heavy.usage).value == pytest.approx(heavy.retained, abs=0.06)
+
+
 def test_the_whole_card_and_a_hold_stop_the_co_tenant():
     assert Usage([[1, 0.25]]).kept() == pytest.approx(0.75)
     assert Usage([[0.5, 0.25]], held=0.25).kept() == pytest.approx(0.75)
