@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -140,15 +141,17 @@ class Policy:
         """
         sizer, worst = partial(self.sizer, model, workload, [*tiers, total_sms]), workload.worst_counts
         wait_us = workload.arrival_us if workload.rooms_us else 0  # queued work waits for the rest of its slot
+        room_us = min(workload.rooms_us, default=math.inf)
 
-        def rank(sizer: Sizer, most: float) -> tuple[float, bool, float]:
+        def rank(sizer: Sizer, most: float) -> tuple[float, float, bool, float]:
             sizer = replace(sizer, deadline_us=sizer.deadline_us - wait_us)
             tail_us, claimed_us = (
                 sizer.tail_us(worst, it) for it in (sizer.choose(worst), Choice(sizer.worst_tier, False))
             )
             is_claim_safe = len(sizer.tiers) == 1 or claimed_us <= sizer.deadline_us
             kept = sizer.kept(workload.usual_counts(), workload.period_us)
-            return -max(tail_us, sizer.deadline_us), is_claim_safe, min(most, kept)
+            _, _, busy_us, _ = sizer.native.size(worst, 0, room_us)
+            return -max(tail_us, sizer.deadline_us), min(room_us - busy_us, 0), is_claim_safe, min(most, kept)
 
         if self.mode == Mode.RADIO_ONLY:  # nothing lowers the clock
             return Plan(sizer(0), False)

@@ -1,9 +1,13 @@
 import json
+from pathlib import Path
 
 import pytest
 
+import experiments
 from calibration.cards import SHIPPED
 from tests.support import TINY
+
+EVERY_SLOT = Path(experiments.__file__).parent / "paper/pusch-every-slot.yml"
 
 
 @pytest.fixture
@@ -166,6 +170,22 @@ def test_pusch_s_tail_is_what_a_run_shows_and_not_what_it_is_sized_for(plan):
     assert 305 < h200["cotenants"][0]["pusch_p999_us"] < 600 < 1400 < h200["pusch"]["tail_us"]
     assert l40s["max_cells"] < h200["max_cells"]
     assert l40s["fronthaul"]["most_cells"]["pcie"] == h200["fronthaul"]["most_cells"]["pcie"] // 2
+
+
+def test_the_most_cells_of_pusch_follow_the_channel(plan, cli_without_gpu):
+    """With 26.46 dB an H200 held 32 cells alone. With 10 dB every block takes every iteration."""
+    text = EVERY_SLOT.read_text()
+    usual, worst = (
+        plan(cli_without_gpu.write("s.yml", text.replace("26.46", snr_db)), "--gpu", "h200", "--slots", 4)
+        for snr_db in ("26.46", "10")
+    )
+    assert (usual["dedicated_cells"], worst["dedicated_cells"]) == (pytest.approx(32, rel=0.1), 26)
+
+
+def test_pusch_in_every_slot_fits_up_to_its_most_cells(plan):
+    cells = plan(EVERY_SLOT, "--gpu", "h200", "--slots", 4)["max_cells"]
+    plans = plan(EVERY_SLOT, "--gpu", "h200", "--slots", 4, "--cells", f"8,16,{cells},{cells + 1}", status=1)["plans"]
+    assert [each["predicted_late"] for each in plans] == [0, 0, 0, 4]
 
 
 def test_a_note_names_the_numbers_of_cells_that_it_is_for(cli_without_gpu):
