@@ -10,7 +10,7 @@ from matplotlib.ticker import PercentFormatter
 
 from cotenant.scenarios.scenario import DEFAULT_DEADLINE_US
 from experiments.scorecard import DOCS
-from experiments.store import Figures
+from experiments.store import Figures, deadline_classes
 
 PICTURE = DOCS / "retained.png"
 
@@ -27,12 +27,14 @@ class Point(NamedTuple):
 
 
 def points(parts: Mapping[str, Figures]) -> dict[str, list[Point]]:
-    """Return each model's points, by its part. A run whose p99.9 fell among skipped slots has none."""
+    """Return each model's points, by its part. A run with two deadlines has none, nor one that skipped its p99.9."""
     return {
         name: [
             Point(scenario, tail_us, run["retained"])
             for scenario, run in parts[name]["runs"].items()
-            if "radio" in run and (tail_us := run["radio"]["latency_us"]["p999"])
+            if "radio" in run
+            and len(deadline_classes(run["radio"])) == 1
+            and (tail_us := run["radio"]["latency_us"]["p999"])
         ]
         for name in _MODELS
         if name in parts

@@ -141,14 +141,13 @@ def _line(cells: Iterable[str]) -> str:
 
 
 def table(name: str, part: Figures, columns: Sequence[str] | None = None) -> str:
-    """Return a part's table in Markdown, with its card and any ``note``. Its commit stands only in the JSON."""
+    """Return a part's table in Markdown, with its card. Its commit stands only in the JSON."""
     rows = list(_TABLES[name](part["runs"]))
     columns = columns or list(dict.fromkeys(column for row in rows for column in row))
     body = "".join(_line(row.get(column, "") for column in columns) for row in rows)
     card = "{gpu}, driver {driver}.".format(**part["origin"])
     card += "" if part["is_done"] else " The run was cut short, so its other rows are not measured."
-    caption = "\n".join(filter(None, [card, part.get("note")]))
-    return f"{_line(columns)}{'|---' * len(columns)}|\n{body}\n{caption}\n"
+    return f"{_line(columns)}{'|---' * len(columns)}|\n{body}\n{card}\n"
 
 
 def filled(text: str, parts: Mapping[str, Figures], columns: Sequence[str] | None = None) -> str:
