@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 import time
@@ -19,9 +18,10 @@ from inline.fronthaul.connection import InterfaceOptions, connect
 from inline.pusch.sender import SentPusch
 from inline.receiver import live
 from inline.receiver.intake import Intake
+from inline.receiver.layout import DEFAULT_DEPTH
 from inline.workload import as_configured
 from tests.cache import build
-from tests.cotenant.cli.test_run_live import ATTEMPTS, indications, listening
+from tests.cotenant.cli.test_run_live import attempts, indications, listening
 from tests.inline.pusch.test_packets import CELLS as PUSCH_CELLS
 from tests.inline.pusch.test_workload import write_profiles
 from tests.inline.receiver.air import Air, changed, is_prach, with_sections
@@ -71,11 +71,14 @@ def replayed(cli, *options):
 @pytest.mark.parametrize("options", [("--gps-time",), ("--eal-args", TWO_WORKERS)], ids=["gps", "two_queues"])
 def test_memif_between_two_processes_gives_what_a_replay_does(cli, options):
     cli.write("gnb.yml", SPLIT_GNB % (True, True))
-    sender, receiver = memif()
     sending = ("--cells", 2, "--slots", 100, "--mtu", 256, "--loss", 0.02, "--duplicate", 0.1, "--reorder", 0.1)
-    process = listening(cli, receiver, *CPU, "--cells", 2, "--slots", 100, *options)
-    sent = cli.json("emulate", "gnb.yml", "--interface", sender, *sending, *options)
-    counts = json.loads(cli.finish(process, (0, 1)).stdout)["fronthaul"]
+    for _ in attempts(cli):  # if one sending thread stalls, the other's packets move the ring past its slot
+        sender, receiver = memif()
+        process = listening(cli, receiver, *CPU, "--cells", 2, "--slots", 100, *options)
+        sent = cli.json("emulate", "gnb.yml", "--interface", sender, *sending, *options)
+        counts = json.loads(cli.finish(process, (0, 1)).stdout)["fronthaul"]
+        if not counts["dropped"]["late"] or sent["late_us"] < 500 * (DEFAULT_DEPTH - 1):
+            break
     assert (counts["packets"], sent["late"], sent["unsent"]) == (sent["packets"], 0, 0)
     assert counts["dropped"]["duplicate"] == sent["impaired"]["duplicated"]
     assert counts["dpdk"] == [{"interface": "net_memif0", "queues": len(options), "steering": "software"}]
@@ -95,8 +98,7 @@ def test_a_run_counts_every_packet_of_a_burst_and_recovers(cli):
     cli("emulate", "gnb.yml", "-o", "air.pcap", *sending)
     expected, caught_up_s = replayed(cli, "--cells", 4), 0.025 + 2 * 0.3
     after = [each for each in expected if each["time_s"] >= caught_up_s]
-    for _ in range(ATTEMPTS):  # a busy machine may stall either end after the burst too, but the counts must add up
-        shutil.rmtree(cli.folder / "record", ignore_errors=True)
+    for _ in attempts(cli):  # a busy machine may stall either end after the burst too, but the counts must add up
         sender, receiver = memif()
         process = listening(cli, receiver, *CPU, "--cells", 4, "--slots", 1500, *both)
         sent = cli.json("emulate", "gnb.yml", "--interface", sender, *sending, "--burst-us", 300_000, *both)

@@ -16,7 +16,12 @@ from tests.inline.receiver.both_backends import assert_agree
 from tests.namespace import configure, veth_pair
 from tests.support import SPLIT_GNB
 
-ATTEMPTS = 20  # at a run that no stall disturbs. On a quiet machine, that is the first.
+
+def attempts(cli):
+    """Yield for each try at a run that no stall disturbs, with no record. On a quiet machine, that is the first."""
+    for _ in range(20):
+        shutil.rmtree(cli.folder / "record", ignore_errors=True)
+        yield
 
 
 @pytest.fixture
@@ -47,8 +52,7 @@ def indications(text):
 def exchange(cli, veth, slots, *run_options, sending=()):
     """Return the summary, the live indications, and those of a replay of the same packets."""
     sending = ("--slots", slots, "--first-frame", 254, *sending)
-    for _ in range(ATTEMPTS):  # a sender that stalls makes a packet late, which none is in the capture
-        shutil.rmtree(cli.folder / "record", ignore_errors=True)
+    for _ in attempts(cli):  # a sender that stalls makes a packet late, which none is in the capture
         process = listening(cli, veth[1], "--slots", slots, *run_options)
         sent = cli.json("emulate", "gnb.yml", "--interface", veth[0], *sending)
         summary = json.loads(cli.finish(process, (0, 1)).stdout)

@@ -1,14 +1,13 @@
 """PUSCH from `emulate --interface` through the slot loop of `run --interface`, on the fake card."""
 
 import json
-import shutil
 from types import SimpleNamespace
 
 import pytest
 
 from inline.fronthaul.connection import InterfaceOptions, connect
 from inline.receiver import live
-from tests.cotenant.cli.test_run_live import ATTEMPTS, listening, veth  # noqa: F401
+from tests.cotenant.cli.test_run_live import attempts, listening, veth  # noqa: F401
 from tests.inline.pusch.test_packets import PLAIN
 from tests.inline.pusch.test_workload import job_of, rows, write_profiles
 
@@ -41,8 +40,7 @@ def exchange(cli, veth, monkeypatch, text, slots, *sending, lines="record/indica
     job = job_of(cli.folder, text)
     spec = live.spec(job.workload, connect(veth[1], InterfaceOptions(), job.network), 4, cli.folder)
     write_profiles(cli, SimpleNamespace(workload=spec), monkeypatch)
-    for _ in range(ATTEMPTS):  # a sender that stalls makes packets late, or the clock start again
-        shutil.rmtree(cli.folder / "record", ignore_errors=True)
+    for _ in attempts(cli):  # a sender that stalls makes packets late, or the clock start again
         (cli.folder / lines).unlink(missing_ok=True)
         options = () if lines.startswith("record") else ("--indications", lines)
         process = listening(cli, veth[1], "--slots", slots, "--cotenant", "none", *options, config="s.yml")
