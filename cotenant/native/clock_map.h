@@ -8,12 +8,16 @@
 namespace cotenant {
 
 // A sample is a GPU timestamp and a later host time at which it was seen, so it bounds the offset
-// from below. The map is the line along the tightest samples of the last few windows.
+// from below. The map is the line along the tightest samples of the last few windows. Late samples alone
+// cannot tell a stalled host from a clock that was set back. A timestamp from before its own launch can.
 class ClockMap {
 public:
-    void add(int64_t host_ns, int64_t gpu_ns) {
+    // The timestamp `gpu_ns` was taken between the host's `earliest_ns` and `host_ns`.
+    void add(int64_t earliest_ns, int64_t host_ns, int64_t gpu_ns) {
         const Sample sample{host_ns, gpu_ns - host_ns};
-        if (!started_ || above_line(sample) > kStepNs) return restart(sample);
+        if (!started_ || above_line(sample) > kStepNs) return restart(sample, sample);
+        if (const Sample upper{earliest_ns, gpu_ns - earliest_ns}; above_line(upper) < -kStepNs / 2)
+            return restart(upper, sample);
         if (host_ns - window_start_ns_ >= kWindowNs) {
             close_window();
             best_ = sample, window_start_ns_ = host_ns;
@@ -38,18 +42,13 @@ private:
 
     int64_t above_line(Sample sample) const { return sample.host_ns + sample.offset_ns - to_gpu(sample.host_ns); }
 
-    void restart(Sample sample) {
-        anchor_ = best_ = sample, window_start_ns_ = sample.host_ns;
-        started_ = true, closed_ = 0, low_windows_ = 0;
+    void restart(Sample anchor, Sample sample) {
+        anchor_ = anchor, best_ = sample, window_start_ns_ = sample.host_ns;
+        started_ = true, closed_ = 0;
     }
 
     void close_window() {
-        if (above_line(best_) < -kStepNs) {
-            // One such window can be a stalled host. Two are a clock that was set back.
-            if (++low_windows_ == 2) restart(best_);
-            return;
-        }
-        low_windows_ = 0;
+        if (above_line(best_) < -kStepNs) return;  // the host saw every sample late
         history_[closed_++ % kWindows] = best_;
         const int count = int(std::min<int64_t>(closed_, kWindows));
         double x = 0, y = 0, xx = 0, xy = 0;
@@ -68,7 +67,6 @@ private:
     Sample anchor_{}, best_{};
     double rate_ = 0;
     int64_t window_start_ns_ = 0, closed_ = 0;
-    int low_windows_ = 0;
     bool started_ = false;
 };
 

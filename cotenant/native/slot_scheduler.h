@@ -208,7 +208,7 @@ public:
             return false;
         }
         const auto [end_ns, gpu_ns, critical_ns] = *times;
-        clock_.add(seen_ns, end_ns);
+        clock_.add(slot.begin_ns + gpu_ns, seen_ns, end_ns);
         slot.is_busy = false;
         if (slot.launch.is_last) end_span(slot.launch.span, seen_ns);
         Record& record = *slot.launch.record;

@@ -81,14 +81,15 @@ class _Clock:
 
     def _sample(self) -> None:
         self._timestamps[:] = 1 << 32  # the slot's sequence number is 0
-        self._slot_io.end(self._stream)
         started_ns = self._sampled_ns = time.monotonic_ns()
+        self._slot_io.end(self._stream)
         while self._timestamps[0] >> 32 or self._timestamps[1] >> 32:
             if (waited_ns := time.monotonic_ns() - started_ns) > 1e9 * WAIT_TIMEOUT_S:
                 raise CotenantError("the GPU did not report its time")
             if waited_ns > _SPIN_NS:
                 self._stream.wait()
-        self.map.add(time.time_ns(), int(self._timestamps[1]) << 32 | int(self._timestamps[0]))
+        seen_ns, gpu_ns = time.time_ns(), int(self._timestamps[1]) << 32 | int(self._timestamps[0])
+        self.map.add(seen_ns - (time.monotonic_ns() - started_ns), seen_ns, gpu_ns)
         self._stream.wait()
 
     def keep_up(self) -> None:
