@@ -84,8 +84,8 @@ def without_margins(sized: Sequence[Sized | None], sizers: Sequence[Sizer], slot
     return judged
 
 
-def _with_turns(model: LatencyModel, shares: Sequence[float]) -> LatencyModel:
-    """Return the model of work whose turns take ``shares`` of their calibrated time, but for a slot's last.
+def _with_shorter_turns(model: LatencyModel, shares: Sequence[float]) -> LatencyModel:
+    """Return the model of work whose turns take ``shares`` of their calibrated time. A slot's last takes it all.
 
     A turn's time is the one fitted alone. Beside the flooder, a fit may count some of it as parallel work.
     """
@@ -118,8 +118,8 @@ class PlannedClass:
         model, self._columns = self.model(workload.kinds), [*tiers, card.num_sms]
         self.plan = cache(partial(policy.plan, model, workload, tiers, card.num_sms, True))
         self.sizer, self.is_governed = self.plan(False)
-        self._usual_turns = workload.usual_turns()
-        usual = _with_turns(model, self._usual_turns)
+        self._turn_shares = workload.turn_shares()
+        usual = _with_shorter_turns(model, self._turn_shares)
         alone, contended, held = (curve.table(self._columns) for curve in (usual.alone, usual.contended, usual.held))
         # The native sizer sums a table far faster than NumPy does. These two have no margins, and choose nothing.
         self._alone = replace(self.sizer, no_hold=alone, held=alone).native
@@ -138,7 +138,9 @@ class PlannedClass:
         scaled.kinds = tuple(replace(each, max_count=-(-each.max_count * times // over)) for each in scaled.kinds)
         policy = policy if slowdown else replace(policy, mode=Mode.RADIO_ONLY, tier=None)
         is_measured = not self.card.is_estimate and all(each.key in self.card.profile.kinds for each in scaled.kinds)
-        model = self.model(scaled.kinds) if with_margins else _with_turns(self.model(scaled.kinds), self._usual_turns)
+        model = self.model(scaled.kinds)
+        if not with_margins:
+            model = _with_shorter_turns(model, self._turn_shares)
         return policy.sizer(model, scaled, self._columns, slowdown, with_margins or not is_measured)
 
     def learnt(self, curve: ResponseCurve) -> Sizer:

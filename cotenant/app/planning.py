@@ -93,7 +93,7 @@ def find_planner(
         if own.may_end_early:
             notes.append(
                 "PUSCH's times are for the scenario's SNRs and fading, in which the decoder needs "
-                f"{fmean(own.usual_turns()):.0%} of its iterations. A worse channel fits fewer cells."
+                f"{fmean(own.turn_shares()):.0%} of its iterations. A worse channel fits fewer cells."
             )
         if card.profile.lacking([kind for kind in own.kinds if kind.key in card.profile.kinds], deadline_us):
             notes.append(

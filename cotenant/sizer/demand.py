@@ -83,7 +83,7 @@ class Demand:
         """For how long after a slot's first work more of it may come."""
         return 0
 
-    def usual_turns(self) -> tuple[float, ...]:
+    def turn_shares(self) -> tuple[float, ...]:
         """Return, for each kind, the share of a calibrated turn that its data takes on average. It may take seconds."""
         return (1.0,) * len(self.kinds)
 

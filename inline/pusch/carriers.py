@@ -19,7 +19,7 @@ from inline.pusch.transmitter import Transmission
 from inline.units import SYMBOLS_PER_SLOT
 
 _TRANSMISSIONS, _FEWEST, _MOST = 256, 8, 20
-_SAMPLED = 4
+_SAMPLED_CARRIERS = 4
 
 _ITERATIONS: dict[Hashable, list[float]] = {}  # `plan` builds the same cells again for each count of them
 
@@ -72,7 +72,9 @@ class Carriers:
             return float(np.maximum.reduceat(blocks, np.arange(0, len(blocks), 2)).mean())
 
         if (key := (shape_of(self.channel), *self._seed)) not in _ITERATIONS:
-            _ITERATIONS[key] = [fmean(of(carrier, ue) for carrier in range(_SAMPLED)) for ue in range(len(self.jobs))]
+            _ITERATIONS[key] = [
+                fmean(of(carrier, ue) for carrier in range(_SAMPLED_CARRIERS)) for ue in range(len(self.jobs))
+            ]
         return _ITERATIONS[key]
 
     def _record(self, carrier: int, ue: int, is_again: bool) -> Record:

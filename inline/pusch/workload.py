@@ -119,8 +119,8 @@ class PuschWorkload(Workload):
         """Return the slot sizes of one period, at half the load in the cells that follow their traffic."""
         return self._usual
 
-    def usual_turns(self) -> tuple[float, ...]:
-        """A turn is the decoder's work on one batch, which is calibrated with every iteration."""
+    def turn_shares(self) -> tuple[float, ...]:
+        """Return each kind's mean share of the LDPC iterations. A turn decodes one batch, calibrated with all."""
         shares = self._catalogue.mean_iterations() / MAX_ITERATIONS
         return tuple((np.bincount(self._kinds, shares) / np.bincount(self._kinds)).tolist())
 

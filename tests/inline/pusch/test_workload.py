@@ -174,7 +174,7 @@ def test_calibration_runs_every_iteration_and_retransmits():
 
 def test_a_kind_s_usual_turn_follows_its_channel():
     def shares(snr_db):
-        return workload("cells: 2, " + SMALL % f"[{{mcs: 4, snr_db: 30}}, {{mcs: 10, snr_db: {snr_db}}}]").usual_turns()
+        return workload("cells: 2, " + SMALL % f"[{{mcs: 4, snr_db: 30}}, {{mcs: 10, snr_db: {snr_db}}}]").turn_shares()
 
     assert max(shares(30)) == pytest.approx(0.2) and sorted(shares(-5)) == pytest.approx([0.2, 1])
 
