@@ -13,6 +13,7 @@ HOLD_HEADER_BYTES: int
 TIMETABLE_BYTES: int
 MAX_CLAIMS: int
 CLAIM_BYTES: int
+TENANTS_BYTES: int
 RECORD_BYTES: int
 
 def fence() -> None: ...

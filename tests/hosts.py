@@ -15,11 +15,19 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
+from cotenant import _native
 from cotenant.base.modes import Gate
 from cotenant.gpu.compiler import compile_cubin
 from cotenant.gpu.device import Gpu
 from cotenant.gpu.driver import find_gpu
-from cotenant.scheduler.timetable import FILE_BYTES, TIMETABLE_DTYPE, Timetable, TimetableFiles
+from cotenant.scheduler.timetable import (
+    CLAIM_DTYPE,
+    CLAIMS_OFFSET,
+    FILE_BYTES,
+    TIMETABLE_DTYPE,
+    Timetable,
+    TimetableFiles,
+)
 from cotenant.sizer.policy import SharingConfig
 from cotenant.tenants import preload
 from cotenant.tenants.joining import JoinInfo
@@ -75,7 +83,10 @@ class Host:
             self.files = TimetableFiles(os.memfd_create("host"), os.memfd_create("device"))
             os.ftruncate(self.files.host, FILE_BYTES), os.ftruncate(self.files.device, 1 << 16)
         stack.callback(self.files.close)
-        self.table = np.frombuffer(mmap.mmap(self.files.host, FILE_BYTES), TIMETABLE_DTYPE, 1)[0]
+        memory = mmap.mmap(self.files.host, FILE_BYTES)
+        self.table = np.frombuffer(memory, TIMETABLE_DTYPE, 1)[0]
+        self.claims = np.frombuffer(memory, CLAIM_DTYPE, _native.MAX_CLAIMS, CLAIMS_OFFSET)
+        self.idle_until_ns = np.frombuffer(memory, np.int64, 1, CLAIMS_OFFSET + self.claims.nbytes)
 
     def _clear_holds(self):
         self.gpu = self._stack.enter_context(Gpu())

@@ -41,6 +41,7 @@ NB_MODULE(_native, module) {
     module.attr("TIMETABLE_BYTES") = sizeof(Timetable);
     module.attr("MAX_CLAIMS") = kMaxClaims;
     module.attr("CLAIM_BYTES") = sizeof(Claim);
+    module.attr("TENANTS_BYTES") = sizeof(Tenants);
     module.attr("RECORD_BYTES") = sizeof(Record);
 
     nb::class_<ClockMap>(module, "ClockMap")
@@ -133,7 +134,7 @@ NB_MODULE(_native, module) {
 
     const auto make_repeater = [](Repeater* self, uintptr_t table, uintptr_t claims, uintptr_t holds, nb::bytes marker,
                                   int sm_step, bool is_gated) {
-        new (self) Repeater({*reinterpret_cast<const Timetable*>(table), *reinterpret_cast<Claims*>(claims), 0, holds,
+        new (self) Repeater({*reinterpret_cast<const Timetable*>(table), *reinterpret_cast<Tenants*>(claims), 0, holds,
                              marker.c_str(), sm_step, is_gated, false});
     };
     nb::class_<Repeater>(module, "Repeater")

@@ -11,6 +11,8 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "now.h"
+
 namespace cotenant {
 
 constexpr int64_t kSpans = 64, kStays = 64;
@@ -53,6 +55,41 @@ struct Claim {
 
 constexpr int kMaxClaims = 16;
 using Claims = Claim[kMaxClaims];  // the first is the built-in co-tenant's
+
+// A time in which no co-tenant issues work, because one of them opens or closes a channel (shim/gaps.h). One process
+// at a time may ask for it. It runs out by itself, in case that process ends.
+class IdleTime {
+public:
+    bool is_on() const { return is_valid(__atomic_load_n(&until_ns_, __ATOMIC_ACQUIRE)); }
+
+    // Returns what `end` needs, or 0 if it is another's turn.
+    int64_t begin() {
+        const int64_t before_ns = __atomic_load_n(&until_ns_, __ATOMIC_ACQUIRE), until_ns = now_ns() + kLongestNs;
+        return !is_valid(before_ns) && replace(before_ns, until_ns) ? until_ns : 0;
+    }
+    void end(int64_t until_ns) { replace(until_ns, 0); }
+
+private:
+    static constexpr int64_t kLongestNs = 30'000'000;
+
+    // The clock is read after the word, which it could otherwise find too far ahead.
+    static bool is_valid(int64_t until_ns) {
+        if (!until_ns) return false;
+        const int64_t now = now_ns();
+        return until_ns > now && until_ns <= now + kLongestNs;
+    }
+    bool replace(int64_t old_ns, int64_t new_ns) {
+        return __atomic_compare_exchange_n(&until_ns_, &old_ns, new_ns, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+    }
+
+    int64_t until_ns_;
+};
+
+// All that the co-tenants write.
+struct Tenants {
+    Claims claims;
+    IdleTime idle;
+};
 
 // In the timetable's file, the claims have pages of their own, so that each side maps only its own part to write.
 inline size_t claims_offset() {

@@ -32,7 +32,7 @@ _CLAIM_WORDS += _words("weight", "weighted_ns", "num_stays")
 CLAIM_DTYPE = np.dtype([*_CLAIM_WORDS, ("stays", _words("tier", "start_ns", "end_ns"), 64)])
 
 CLAIMS_OFFSET = -(-TIMETABLE_DTYPE.itemsize // mmap.PAGESIZE) * mmap.PAGESIZE
-FILE_BYTES = CLAIMS_OFFSET + _native.MAX_CLAIMS * CLAIM_DTYPE.itemsize
+FILE_BYTES = CLAIMS_OFFSET + _native.TENANTS_BYTES
 
 _LIMITS_BYTES = 16  # `reserved` and `worst`
 _IDLE_TRUST_NS = 1_000_000  # until a run sets its own
@@ -58,7 +58,8 @@ class TimetableFiles:
     def read(self) -> tuple[np.void, NDArray[np.void]]:
         """Return copies of the timetable and the claims."""
         data = os.pread(self.host, FILE_BYTES, 0)
-        return np.frombuffer(data, TIMETABLE_DTYPE, 1)[0], np.frombuffer(data, CLAIM_DTYPE, offset=CLAIMS_OFFSET)
+        claims = np.frombuffer(data, CLAIM_DTYPE, _native.MAX_CLAIMS, CLAIMS_OFFSET)
+        return np.frombuffer(data, TIMETABLE_DTYPE, 1)[0], claims
 
     def live_claims(self) -> dict[int, int]:
         """Return ``work_ns`` for each process with work on the GPU, and clear the claims of processes that have ended.

@@ -26,9 +26,18 @@ int clock_gettime(clockid_t clock, struct timespec* time) {
     return time->tv_sec = clock_ns / 1000000000, time->tv_nsec = clock_ns % 1000000000, 0;
 }
 
+// Whether the co-tenants have been asked to stay idle, which is the last word of the timetable's file.
+static int is_idle_time(void) {
+    int64_t until_ns = 0;
+    FILE* file = fopen(getenv("FAKE_KERNEL_TIMETABLE") ?: "", "r");
+    if (file) fseek(file, -8, SEEK_END), fread(&until_ns, 8, 1, file), fclose(file);
+    return until_ns > clock_ns + kRequestNs;
+}
+
 static void note(const char* verb, uint32_t client, uint32_t handle) {
     FILE* log = fopen(getenv("FAKE_KERNEL_LOG"), "a");
-    fprintf(log, "%s %u %ld\n", verb, client == kClient ? handle : 0, clock_ns), fclose(log);
+    fprintf(log, "%s%s %u %ld\n", is_idle_time() ? "idle " : "", verb, client == kClient ? handle : 0, clock_ns);
+    fclose(log);
     if (clock_ns) clock_ns += kRequestNs;
 }
 

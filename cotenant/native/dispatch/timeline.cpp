@@ -44,9 +44,9 @@ Pace pace_at(const Outlook& outlook, const Cursor& cursor) {
 }  // namespace
 
 Timeline::Timeline(const Setup& setup, Cleanup& cleanup)
-    : table_(setup.table), claims_(setup.claims), claim_(setup.claims[setup.claim_index]), holds_(setup.holds),
-      is_gated_(setup.is_gated), has_flags_(setup.has_flags), is_radio_(setup.is_radio),
-      num_sms_(device_attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)),
+    : table_(setup.table), claims_(setup.tenants.claims), claim_(setup.tenants.claims[setup.claim_index]),
+      idle_time_(setup.tenants.idle), holds_(setup.holds), is_gated_(setup.is_gated), has_flags_(setup.has_flags),
+      is_radio_(setup.is_radio), num_sms_(device_attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)),
       can_start_early_(device_attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) >= 9),
       accounts_(claim_, num_sms_), share_(claims_, claim_, setup.weight) {
     CUlibrary library;
@@ -157,6 +157,8 @@ void Timeline::pause() const {
 CUresult Timeline::advance(const Launch& launch, uint32_t& done, const std::shared_ptr<const void>& owner) {
     const Pace pace = pace_at(outlook_, cursor_);
     if (cursor_.expected_ns - outlook_.now_ns > pace.lead_ns || pieces_.size() >= kMaxPieces) return CUDA_SUCCESS;
+    // The wait does not count towards a claim, nor towards a cooperative launch's failure.
+    if (idle_time_.is_on()) return postponed_ns_ = 0, close_piece(), CUDA_SUCCESS;
     if (!postponed_ns_ && !is_due_) return close_piece(), CUDA_SUCCESS;
     Site& site = site_of(launch);
     // Its first time is about to be known, and will spare the rest a claim.

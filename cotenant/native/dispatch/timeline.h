@@ -15,7 +15,7 @@ class Timeline {
 public:
     struct Setup {
         const Timetable& table;
-        Claims& claims;
+        Tenants& tenants;
         int claim_index;
         CUdeviceptr holds;
         const void* marker_cubin;
@@ -79,6 +79,7 @@ private:
     const Timetable& table_;
     const Claims& claims_;
     Claim& claim_;
+    const IdleTime& idle_time_;
     const CUdeviceptr holds_;
     const bool is_gated_, has_flags_, is_radio_;
     const int64_t num_sms_;

@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
@@ -13,9 +14,7 @@
 #include <cstdlib>
 #include <mutex>
 
-#include "cotenant/native/partition.h"
-#include "cotenant/native/timetable.h"
-#include "link.h"
+#include "gaps.h"
 #include "threads.h"
 
 namespace cotenant {
@@ -32,18 +31,9 @@ constexpr unsigned kFree = _IOWR('F', 0x29, Object);
 constexpr unsigned kRegisterChannel = 27, kUnregisterChannel = 28;  // with the unified-memory module
 constexpr uint32_t kSubcontext = 0x9067;
 
-// A time in which no slot should begin, counted from the start of a request. It ends with a pause, and begins early
-// enough for a slot to end before that. These were measured with driver 580.
-struct Gap {
-    int64_t start_ns, end_ns;
-};
-constexpr Gap kUsualGap{0, 1'500'000}, kRegistrationGap{5'100'000, 6'900'000};
+// These were measured with driver 580, on a card with no other job.
+constexpr Gap kUsualGap{0, 1'500'000}, kSubcontextGap{0, 1'700'000}, kRegistrationGap{5'100'000, 6'900'000};
 constexpr Gap kLastChannelGap{2'200'000, 3'300'000};  // for a second pause
-
-// Slots are not announced so far ahead, and are expected to repeat those of this long ago. All TDD periods divide it.
-constexpr int64_t kRepeatNs = 20'000'000;
-constexpr int64_t kGapTimeoutNs = 11'000'000;  // over the longest TDD period; a radio may have no gaps
-constexpr int64_t kWaitPerShortening = 20;     // gaps are sought 1 µs shorter for each 20 µs of waiting
 
 // The subcontexts, and the channels of their groups. Nothing here has a destructor, as it is used after those have run.
 std::mutex mutex;
@@ -51,46 +41,23 @@ std::atomic<pid_t> owner{0};  // a forked child shares the driver's files, but m
 Object objects[128];
 size_t num_objects;
 std::atomic<int> num_unregistered{0}, control_file{-1}, memory_file{-1};
-std::atomic<const Timetable*> timetable{nullptr};
 
 int real_ioctl(int file, unsigned long request, void* parameters) {
     static const auto next = reinterpret_cast<int (*)(int, unsigned long, ...)>(dlsym(RTLD_NEXT, "ioctl"));
     return next(file, request, parameters);
 }
 
-// A context is made before the process joins, so this asks for the timetable alone.
-void map_timetable() try {
-    const Link link(false);
-    for (const int file : link.send('M') ? link.receive().files : std::vector<int>()) {
-        const Cleanup last{{[&] { close(file); }}};
-        timetable = &map_shared<const Timetable>(file, 0, Cleanup::never());
-    }
-} catch (const std::exception&) {  // its first work will be refused, with the cause
+int timed_ioctl(std::initializer_list<Gap> gaps, int file, unsigned long request, void* parameters) {
+    const TimedRequest timed(gaps);
+    return real_ioctl(file, request, parameters);
 }
 
-bool has_slot_starting(const Timetable& table, int64_t after_ns, int64_t until_ns) {
-    const auto is_within = [&](int64_t time_ns) { return time_ns > after_ns && time_ns <= until_ns; };
-    return std::any_of(table.spans, table.spans + kSpans, [&](const Span& span) {
-        const int64_t start_ns = SharedMemory::load(span.start_ns);
-        return SharedMemory::load(span.tier) && (is_within(start_ns) || is_within(start_ns + kRepeatNs));
-    });
-}
+// Whether the object that was last taken from the list was the only channel left of its subcontext. Needs the mutex.
+bool was_last_channel() { return num_objects && objects[num_objects - 1].word == kSubcontext; }
 
-void wait_for(std::initializer_list<Gap> gaps) {
-    const Timetable* const table = timetable;
-    const auto are_free = [&, began_ns = now_ns()] {
-        const int64_t now = now_ns(), shortening_ns = (now - began_ns) / kWaitPerShortening;
-        return std::none_of(gaps.begin(), gaps.end(), [&](const Gap& gap) {
-            return has_slot_starting(*table, now + gap.start_ns, now + gap.end_ns - shortening_ns);
-        });
-    };
-    if (table) poll_until(are_free, kGapTimeoutNs);
-}
-
-// Call this with the mutex, once the object is no longer listed.
-void wait_to_free() {
-    const bool is_last_channel = num_objects && objects[num_objects - 1].word == kSubcontext;
-    is_last_channel ? wait_for({kUsualGap, kLastChannelGap}) : wait_for({kUsualGap});
+int timed_free(bool is_last_channel, int file, Object& object) {
+    return is_last_channel ? timed_ioctl({kUsualGap, kLastChannelGap}, file, kFree, &object)
+                           : timed_ioctl({kUsualGap}, file, kFree, &object);
 }
 
 bool is_in_known_group(const Object& object) {
@@ -106,23 +73,26 @@ int allocate(int file, unsigned long request, Object& object) {
     const bool is_subcontext = object.word == kSubcontext && is_confined;
     if (pid_t none = 0; is_subcontext && owner.compare_exchange_strong(none, getpid())) map_timetable();
     if (owner != getpid() || !(is_subcontext || is_in_known_group(object))) return real_ioctl(file, request, &object);
-    if (is_subcontext) wait_for({kUsualGap});
-    const int status = real_ioctl(file, request, &object);  // which may choose the handle
+    // The request may choose the handle.
+    const int status =
+        is_subcontext ? timed_ioctl({kSubcontextGap}, file, request, &object) : real_ioctl(file, request, &object);
     if (const std::lock_guard lock(mutex); !status && num_objects < std::size(objects))
         objects[num_objects++] = object, control_file = file, num_unregistered += !is_subcontext;
     return status;
 }
 
-// Forgets what goes with an object that the driver frees itself, and waits for a gap if there was any.
-void before_free(const Object& freed) {
-    const std::lock_guard lock(mutex);
+// Frees an object for the driver, and forgets what goes with it. It waits for a gap if there was any.
+int free_object(int file, Object& freed) {
+    std::unique_lock lock(mutex);
     const auto is_gone = [&](const Object& each) {
         const uint32_t handle = freed.handle;
         return each.client == freed.client && (handle == each.handle || handle == each.parent || handle == each.client);
     };
     const size_t before = num_objects;
     num_objects = size_t(std::remove_if(objects, objects + before, is_gone) - objects);
-    if (num_objects < before) wait_to_free();
+    const bool was_listed = num_objects < before, is_last_channel = was_last_channel();
+    lock.unlock();
+    return was_listed ? timed_free(is_last_channel, file, freed) : real_ioctl(file, kFree, &freed);
 }
 
 // This follows all other exit handlers and destructors, any of which may still use the GPU. The C library has then only
@@ -149,9 +119,9 @@ void close_channels() {
         if (const Object& each = objects[index]; each.word != kSubcontext) {
             // Driver 580 reads the handles after 16 bytes that it ignores, and 590 at the start. A status follows.
             uint32_t parameters[] = {each.client, each.handle, 0, 0, each.client, each.handle, 0};
-            wait_for({kUsualGap}), real_ioctl(memory_file, kUnregisterChannel, parameters);
+            timed_ioctl({kUsualGap}, memory_file, kUnregisterChannel, parameters);
         }
-    while (num_objects) --num_objects, wait_to_free(), real_ioctl(control_file, kFree, &objects[num_objects]);
+    while (num_objects) --num_objects, timed_free(was_last_channel(), control_file, objects[num_objects]);
 }
 
 }  // namespace cotenant
@@ -166,8 +136,8 @@ extern "C" __attribute__((visibility("default"))) int ioctl(int file, unsigned l
     const auto code = unsigned(request);  // as the kernel takes it
     if (object && (code == kAllocate || code == kAllocateWithRights)) return allocate(file, request, *object);
     if (code == kRegisterChannel && num_unregistered > 0)
-        --num_unregistered, memory_file = file, wait_for({kRegistrationGap});
-    if (code == kUnregisterChannel && owner == getpid()) wait_for({kUsualGap});
-    if (code == kFree && object && owner == getpid()) before_free(*object);
+        return --num_unregistered, memory_file = file, timed_ioctl({kRegistrationGap}, file, request, object);
+    if (code == kUnregisterChannel && owner == getpid()) return timed_ioctl({kUsualGap}, file, request, object);
+    if (code == kFree && object && owner == getpid()) return free_object(file, *object);
     return real_ioctl(file, request, object);
 }

@@ -62,7 +62,7 @@ Timeline::Setup setup(const Message& welcome, const Timetable& table, CUdevicept
     const int file = welcome.files.at(0);
     const SharingConfig& config = SharingConfig::get();
     return {table,
-            map_shared<Claims>(file, claims_offset(), Cleanup::never()),
+            map_shared<Tenants>(file, claims_offset(), Cleanup::never()),
             lock_claim(file),
             holds,
             welcome.body.data(),

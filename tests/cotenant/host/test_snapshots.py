@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from cotenant import _native
 from cotenant.host import snapshots
 from cotenant.host.snapshots import Snapshots, take_snapshot
 from cotenant.scheduler.timetable import CLAIM_DTYPE, CLAIMS_OFFSET, FILE_BYTES, TIMETABLE_DTYPE, TimetableFiles
@@ -17,7 +18,7 @@ class Card:
     def __init__(self, files):
         self.files, memory, self._start_ns = files, mmap.mmap(files.host, FILE_BYTES), time.monotonic_ns() - 10**9
         self.table = np.frombuffer(memory, TIMETABLE_DTYPE, 1)[0]
-        self.claims = np.frombuffer(memory, CLAIM_DTYPE, offset=CLAIMS_OFFSET)
+        self.claims = np.frombuffer(memory, CLAIM_DTYPE, _native.MAX_CLAIMS, CLAIMS_OFFSET)
 
     def span(self, tier, start_us, end_us, hold_us=0):
         start, end, hold_end = (self._start_ns + 1000 * each for each in (start_us, end_us, start_us + hold_us))

@@ -22,7 +22,8 @@ constexpr int64_t kStartNs = 1e9, kWarmNs = kStartNs + 150'000 * kUs, kEndNs = k
 int64_t clock_ns = kStartNs, card_ns = kStartNs;
 std::mt19937 rng;
 Timetable table;
-Claims claims;
+Tenants tenants;
+Claims& claims = tenants.claims;
 unsigned holds[512], tier_word;
 
 double noise(double share) { return std::max(0.5, std::normal_distribution(1.0, share)(rng)); }
@@ -205,7 +206,7 @@ std::vector<Launch> step_of(const std::string& work) {
 int main(int count, char** arguments) {
     radio = {arguments[2], atoi(arguments[3]), atoi(arguments[4]) * kUs, atoi(arguments[5]) * kUs};
     trouble = count > 6 ? arguments[6] : "", table.worst = trouble == "shapes" ? 120 : kWorst;
-    Timeline timeline({table, claims, 0, CUdeviceptr(holds), nullptr, kTierStep, true, false}, Cleanup::never());
+    Timeline timeline({table, tenants, 0, CUdeviceptr(holds), nullptr, kTierStep, true, false}, Cleanup::never());
     std::vector<Launch> step = step_of(arguments[1]);
     size_t next = 0, rounds = 0;
     for (uint32_t done = 0; clock_ns < kEndNs;) {

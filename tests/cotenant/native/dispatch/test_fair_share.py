@@ -1,14 +1,11 @@
 """Co-tenants' weights, on a model of the card and with the shim."""
 
-import mmap
 import subprocess
 import time
 from pathlib import Path
 
-import numpy as np
 import pytest
 
-from cotenant.scheduler.timetable import CLAIM_DTYPE, CLAIMS_OFFSET, FILE_BYTES
 from tests import cache
 from tests.hosts import until
 from tests.support import ROOT
@@ -40,7 +37,7 @@ def test_the_card_is_kept_busy_and_shared_by_weight(shares, processes, expected)
 
 
 def test_the_dispatcher_waits_only_for_a_busy_process_that_is_behind(fake_host):
-    other = np.frombuffer(mmap.mmap(fake_host.files.host, FILE_BYTES), CLAIM_DTYPE, offset=CLAIMS_OFFSET)[9]
+    other = fake_host.claims[9]
     other["weight"], other["busy_until_ns"] = 3, time.monotonic_ns() + 600 * 10**9
     fake_host.start("one_spin", 5000, is_gated=False)
     assert fake_host.answer() == "ready"

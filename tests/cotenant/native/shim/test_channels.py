@@ -1,8 +1,10 @@
 """A process opens and closes its GPU channels in the timetable's gaps, however it ends."""
 
+import os
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -72,15 +74,56 @@ def test_a_gap_that_is_a_little_too_short_is_taken_after_a_while(fake_host, star
     announce(fake_host, range(20), offsets_ns=(0, 600_000, 1_200_000))
     start(on_own_clock())
     fake_host.finish()
-    assert 2 * PERIOD_NS + 1_200_000 <= requests(fake_host)[1][0] < 2 * PERIOD_NS + 1_250_000
+    assert 1_200_000 <= requests(fake_host)[1][0] - 3 * PERIOD_NS < 1_250_000
 
 
-def test_a_radio_with_no_gaps_delays_a_request_by_11_ms(fake_host, start):
+def test_a_radio_with_no_gaps_is_not_waited_for(fake_host, start):
     for slot in range(64):
         fake_host.announce(8, EPOCH_NS + 800_000 * slot, EPOCH_NS + 800_000 * (slot + 1))
     start(on_own_clock())
     fake_host.finish()
-    assert [round(time_ns / 1e6) for time_ns in requests(fake_host)[1][:3]] == [11, 23, 35]
+    assert [round(time_ns / 1e6) for time_ns in requests(fake_host)[1][:3]] == [0, 1, 2]
+
+
+@pytest.mark.parametrize(("periods", "prefix"), [(range(20), "idle "), ([], "")])
+def test_the_other_jobs_are_idle_for_each_request_if_the_radio_has_work(fake_host, start, periods, prefix):
+    announce(fake_host, periods)
+    start(on_own_clock(), FAKE_KERNEL_TIMETABLE=f"/proc/{os.getpid()}/fd/{fake_host.files.host}")
+    fake_host.finish()
+    assert (requests(fake_host)[0], fake_host.idle_until_ns[0]) == ([prefix + name for name in OPENED + CLOSED], 0)
+
+
+@pytest.mark.parametrize(
+    ("busy_ms", "idle_ms", "period"),
+    [
+        (2, 0, 1),
+        (10**6, 0, 2),  # the other job's work is waited for only so long
+        (0, 20, 8),
+        (0, 10**6, 0),  # no process asks for so long
+    ],
+)
+def test_a_request_waits_for_other_jobs_work_and_requests(fake_host, start, busy_ms, idle_ms, period):
+    announce(fake_host, range(20))
+    fake_host.claims[9]["busy_until_ns"] = busy_ms and EPOCH_NS + busy_ms * 10**6
+    fake_host.idle_until_ns[0] = idle_ms and EPOCH_NS + idle_ms * 10**6
+    start(on_own_clock())
+    fake_host.finish()
+    assert 650_000 <= requests(fake_host)[1][0] - period * PERIOD_NS < 700_000
+
+
+def test_a_job_launches_nothing_in_an_idle_time_and_goes_on_when_that_runs_out(fake_host):
+    fake_host.start("one_spin", 10, is_gated=False)
+    assert fake_host.answer() == "ready"
+    ends_ns = []
+    for _ in range(5):
+        fake_host.idle_until_ns[0] = time.monotonic_ns() + 25_000_000
+        ends_ns.append(fake_host.idle_until_ns[0])
+        fake_host.answer(ask=True)
+    fake_host.idle_until_ns[0] = 2**63 - 1  # which is ignored
+    fake_host.answer(ask=True)
+    fake_host.finish()
+    *starts_ns, _ = [run.start_ns for run in fake_host.kernel_runs() if run.name == "spin"]
+    assert all(start_ns >= end_ns for start_ns, end_ns in zip(starts_ns, ends_ns, strict=True))
 
 
 @pytest.mark.parametrize(("variable", "closed"), [("COTENANT_UNCONFINED", []), ("COTENANT_SOCKET", CLOSED)])
