@@ -7,6 +7,7 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -38,7 +39,8 @@ static void note(const char* verb, uint32_t client, uint32_t handle) {
     FILE* log = fopen(getenv("FAKE_KERNEL_LOG"), "a");
     fprintf(log, "%s%s %u %ld\n", is_idle_time() ? "idle " : "", verb, client == kClient ? handle : 0, clock_ns);
     fclose(log);
-    if (clock_ns) clock_ns += kRequestNs;
+    const char* registration_ns = strcmp(verb, "register") ? NULL : getenv("FAKE_KERNEL_REGISTRATION_NS");
+    if (clock_ns) clock_ns += registration_ns ? atol(registration_ns) : kRequestNs;
 }
 
 int ioctl(int file, unsigned long request, ...) {

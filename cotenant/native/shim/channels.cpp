@@ -14,6 +14,7 @@
 #include <cstdlib>
 #include <mutex>
 
+#include "cotenant/native/now.h"
 #include "gaps.h"
 #include "threads.h"
 
@@ -32,8 +33,12 @@ constexpr unsigned kRegisterChannel = 27, kUnregisterChannel = 28;  // with the 
 constexpr uint32_t kSubcontext = 0x9067;
 
 // These were measured with driver 580, on a card with no other job.
-constexpr Gap kUsualGap{0, 1'500'000}, kSubcontextGap{0, 1'700'000}, kRegistrationGap{5'100'000, 6'900'000};
+constexpr Gap kUsualGap{0, 1'500'000}, kSubcontextGap{0, 1'700'000};
 constexpr Gap kLastChannelGap{2'200'000, 3'300'000};  // for a second pause
+// A registration pauses the card in its last millisecond. The first took 6.6 to 9.2 ms, and each of the others up to
+// 1.2 ms less than the one before it. So this gap is counted back from the length of the last one.
+constexpr Gap kRegistrationGap{-1'900'000, -100'000};
+constexpr int64_t kFirstRegistrationNs = 7'800'000, kLongestRegistrationNs = 12'000'000;
 
 // The subcontexts, and the channels of their groups. Nothing here has a destructor, as it is used after those have run.
 std::mutex mutex;
@@ -58,6 +63,15 @@ bool was_last_channel() { return num_objects && objects[num_objects - 1].word ==
 int timed_free(bool is_last_channel, int file, Object& object) {
     return is_last_channel ? timed_ioctl({kUsualGap, kLastChannelGap}, file, kFree, &object)
                            : timed_ioctl({kUsualGap}, file, kFree, &object);
+}
+
+int register_channel(int file, unsigned long request, void* parameters) {
+    static std::atomic<int64_t> last_ns{kFirstRegistrationNs};
+    --num_unregistered, memory_file = file;
+    const TimedRequest timed({{last_ns + kRegistrationGap.start_ns, last_ns + kRegistrationGap.end_ns}});
+    const int64_t start_ns = now_ns();
+    const int status = real_ioctl(file, request, parameters);
+    return last_ns = std::min(now_ns() - start_ns, kLongestRegistrationNs), status;
 }
 
 bool is_in_known_group(const Object& object) {
@@ -135,8 +149,7 @@ extern "C" __attribute__((visibility("default"))) int ioctl(int file, unsigned l
     va_end(rest);
     const auto code = unsigned(request);  // as the kernel takes it
     if (object && (code == kAllocate || code == kAllocateWithRights)) return allocate(file, request, *object);
-    if (code == kRegisterChannel && num_unregistered > 0)
-        return --num_unregistered, memory_file = file, timed_ioctl({kRegistrationGap}, file, request, object);
+    if (code == kRegisterChannel && num_unregistered > 0) return register_channel(file, request, object);
     if (code == kUnregisterChannel && owner == getpid()) return timed_ioctl({kUsualGap}, file, request, object);
     if (code == kFree && object && owner == getpid()) return free_object(file, *object);
     return real_ioctl(file, request, object);

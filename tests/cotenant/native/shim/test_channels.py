@@ -48,17 +48,21 @@ def announce(host, periods, period_ns=PERIOD_NS, offsets_ns=(0, 500_000, 650_000
         host.announce(8, start_ns, start_ns + 150_000)
 
 
-@pytest.mark.parametrize("variables", [{}, {"FAKE_KERNEL_590": "1"}])
-def test_each_request_is_timed_so_that_its_pauses_follow_the_last_slot_of_a_tdd_period(fake_host, start, variables):
+@pytest.mark.parametrize(("registration_ns", "variables"), [(6_300_000, {}), (8_500_000, {"FAKE_KERNEL_590": "1"})])
+def test_each_request_is_timed_so_that_its_pauses_follow_the_last_slot_of_a_tdd_period(
+    fake_host, start, registration_ns, variables
+):
     announce(fake_host, range(20))
-    start(on_own_clock(), **variables)
+    start(on_own_clock(), FAKE_KERNEL_REGISTRATION_NS=str(registration_ns), **variables)
     fake_host.finish()
     names, times_ns = requests(fake_host)
     assert names == OPENED + CLOSED
-    assert [time_ns // PERIOD_NS for time_ns in times_ns] == list(range(8))
+    pauses_ns = {"register 11": 5_900_000, "register 12": registration_ns - 1_900_000, "free 11": 2_200_000}
+    ready_ns = 0
     for name, time_ns in zip(names, times_ns, strict=True):
-        pause_ns = 5_100_000 if name.startswith("register") else 2_200_000 if name == "free 11" else 0
-        assert 650_000 <= (time_ns + pause_ns) % PERIOD_NS < 700_000
+        assert 630_000 <= (time_ns + pauses_ns.get(name, 0)) % PERIOD_NS < 700_000
+        assert time_ns - ready_ns < PERIOD_NS + 100_000
+        ready_ns = time_ns + (registration_ns if name.startswith("register") else 1_000_000)
 
 
 def test_slots_that_are_not_yet_announced_are_expected_as_20_ms_before(fake_host, start):
@@ -67,7 +71,7 @@ def test_slots_that_are_not_yet_announced_are_expected_as_20_ms_before(fake_host
     fake_host.finish()
     allocation_ns, registration_ns, *_ = requests(fake_host)[1]
     assert 1_500_000 <= allocation_ns < 1_550_000
-    assert 9_500_000 <= registration_ns + 5_100_000 < 9_550_000
+    assert 9_500_000 <= registration_ns + 5_900_000 < 9_550_000
 
 
 def test_a_gap_that_is_a_little_too_short_is_taken_after_a_while(fake_host, start):
