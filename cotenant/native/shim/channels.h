@@ -1,4 +1,4 @@
-// Times the opening and closing of the process's GPU channels for when the radio has no slot to run.
+// Opens and closes the process's GPU channels when the radio has no slot to run.
 //
 // Under MPS, all clients' compute channels are in one group, and the kernel driver pauses the whole group to add or
 // remove a channel or a client's subcontext. On Hopper, a context's start has 9 such pauses and a process's end 10, of
