@@ -1,5 +1,6 @@
 #include "gaps.h"
 
+#include <algorithm>
 #include <atomic>
 
 #include "cotenant/native/partition.h"
