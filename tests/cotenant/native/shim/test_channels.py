@@ -57,10 +57,11 @@ def test_each_request_is_timed_so_that_its_pauses_follow_the_last_slot_of_a_tdd_
     fake_host.finish()
     names, times_ns = requests(fake_host)
     assert names == OPENED + CLOSED
-    pauses_ns = {"register 11": 5_900_000, "register 12": registration_ns - 1_900_000, "free 11": 2_200_000}
+    timed_ns = registration_ns + 10_000  # with one read of the module's clock
+    pauses_ns = {"register 11": 5_900_000, "register 12": timed_ns - 1_900_000, "free 11": 2_200_000}
     ready_ns = 0
     for name, time_ns in zip(names, times_ns, strict=True):
-        assert 630_000 <= (time_ns + pauses_ns.get(name, 0)) % PERIOD_NS < 700_000
+        assert 650_000 <= (time_ns + pauses_ns.get(name, 0)) % PERIOD_NS < 700_000
         assert time_ns - ready_ns < PERIOD_NS + 100_000
         ready_ns = time_ns + (registration_ns if name.startswith("register") else 1_000_000)
 
