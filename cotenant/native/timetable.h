@@ -4,7 +4,7 @@
 // placed so needs a claim, under which the card is split as for the worst slot. For that, each side stores what it is
 // about to use, fences, and then reads what the other has stored. So at least one of them sees the other.
 //
-// scheduler/timetable.py has the same layouts. A tier is a number of SMs, and times are on CLOCK_MONOTONIC.
+// scheduler/timetable.py has the layouts of both. A tier is a number of SMs, and times are on CLOCK_MONOTONIC.
 #pragma once
 #include <unistd.h>
 
@@ -91,7 +91,7 @@ struct Tenants {
     IdleTime idle;
 };
 
-// In the timetable's file, the claims have pages of their own, so that each side maps only its own part to write.
+// In the timetable's file, `Tenants` has pages of its own, so that each side maps only its own part to write.
 inline size_t claims_offset() {
     const size_t page = size_t(sysconf(_SC_PAGESIZE));
     return (sizeof(Timetable) + page - 1) / page * page;

@@ -95,7 +95,7 @@ class Timetable:
     Attributes
     ----------
     spans, claims : int
-        Host addresses of the structures in `native/timetable.h`.
+        Host addresses of ``Timetable`` and ``Tenants``, which starts with the claims, in `native/timetable.h`.
     holds : int
         The device address of the table in `hbm_guard/holds.py`.
     """

@@ -96,7 +96,7 @@ int allocate(int file, unsigned long request, Object& object) {
     return status;
 }
 
-// Frees an object for the driver, and forgets what goes with it. It waits for a gap if there was any.
+// Makes the driver's own request to free an object, and times it if that takes any of the listed objects with it.
 int free_object(int file, Object& freed) {
     std::unique_lock lock(mutex);
     const auto is_gone = [&](const Object& each) {

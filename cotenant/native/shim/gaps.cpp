@@ -31,7 +31,7 @@ bool has_slot_starting(int64_t after_ns, int64_t until_ns) {
     });
 }
 
-// A radio with no gaps is not waited for.
+// Waits until no slot would begin in any of the gaps. It returns at once if no such time is expected soon.
 void wait_for(std::initializer_list<Gap> gaps) {
     const auto are_free = [&, began_ns = now_ns()](int64_t time_ns) {
         const int64_t shortening_ns = (time_ns - began_ns) / kWaitPerShortening;

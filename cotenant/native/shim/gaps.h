@@ -17,8 +17,8 @@ struct Gap {
 // Asks the host for the timetable, without joining it. Until that succeeds, no request waits.
 void map_timetable();
 
-// Its constructor waits until the request may start, and the co-tenants stay idle for its lifetime. It may be used in a
-// signal handler.
+// The scope of one request. Its constructor waits until the request may start, and the co-tenants stay idle until it is
+// destroyed. It may be used in a signal handler.
 class TimedRequest {
 public:
     explicit TimedRequest(std::initializer_list<Gap> gaps);
